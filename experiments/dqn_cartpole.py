@@ -1,0 +1,6 @@
+"""DQN balances the pole."""
+
+from rl_lightning import DQN, main, recipes
+
+if __name__ == "__main__":
+    main(DQN, env="CartPole-v1", recipe=recipes.DQN_CARTPOLE)

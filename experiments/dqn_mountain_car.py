@@ -1,0 +1,6 @@
+"""DQN rocks the car up to the flag."""
+
+from rl_lightning import DQN, main, recipes
+
+if __name__ == "__main__":
+    main(DQN, env="MountainCar-v0", recipe=recipes.DQN_MOUNTAIN_CAR)

@@ -1,0 +1,6 @@
+"""DQN swings the pendulum up with five torques."""
+
+from rl_lightning import DQN, main, recipes
+
+if __name__ == "__main__":
+    main(DQN, env="Pendulum-v1", recipe=recipes.DQN_PENDULUM)

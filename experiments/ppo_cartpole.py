@@ -1,0 +1,6 @@
+"""PPO balances the pole."""
+
+from rl_lightning import PPO, main, recipes
+
+if __name__ == "__main__":
+    main(PPO, env="CartPole-v1", recipe=recipes.PPO_CARTPOLE)

@@ -1,0 +1,6 @@
+"""PPO lands the lander. It needs the `box2d` extra."""
+
+from rl_lightning import PPO, main, recipes
+
+if __name__ == "__main__":
+    main(PPO, env="LunarLander-v3", recipe=recipes.PPO_LUNAR_LANDER)

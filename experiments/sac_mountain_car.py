@@ -1,0 +1,6 @@
+"""SAC rocks the car up to the flag with continuous force."""
+
+from rl_lightning import SAC, main, recipes
+
+if __name__ == "__main__":
+    main(SAC, env="MountainCarContinuous-v0", recipe=recipes.SAC_MOUNTAIN_CAR)

@@ -1,0 +1,6 @@
+"""SAC swings the pendulum up with continuous torque."""
+
+from rl_lightning import SAC, main, recipes
+
+if __name__ == "__main__":
+    main(SAC, env="Pendulum-v1", recipe=recipes.SAC_PENDULUM)

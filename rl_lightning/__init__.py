@@ -1,0 +1,37 @@
+"""Reinforcement learning in PyTorch Lightning.
+
+Names are imported on first use, so that `rl-lightning --help` doesn't wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rl_lightning import rewards as rewards
+    from rl_lightning.algorithms import A2C as A2C
+    from rl_lightning.algorithms import DQN as DQN
+    from rl_lightning.algorithms import PPO as PPO
+    from rl_lightning.algorithms import QRDQN as QRDQN
+    from rl_lightning.algorithms import REINFORCE as REINFORCE
+    from rl_lightning.algorithms import SAC as SAC
+    from rl_lightning.algorithms import TD3 as TD3
+    from rl_lightning.algorithms import load as load
+    from rl_lightning.cli.train import main as main
+    from rl_lightning.types import EnvLike as EnvLike
+
+_HOMES = {
+    **dict.fromkeys(
+        ["A2C", "DQN", "PPO", "QRDQN", "REINFORCE", "SAC", "TD3", "load"], "algorithms"
+    ),
+    "main": "cli.train",
+    "EnvLike": "types",
+}
+__all__ = [*_HOMES, "rewards"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "rewards":
+        return importlib.import_module("rl_lightning.rewards")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"rl_lightning.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'rl_lightning' has no attribute {name!r}")

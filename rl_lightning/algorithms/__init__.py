@@ -1,0 +1,52 @@
+"""The algorithms, and the bases from which new ones are made."""
+
+from pathlib import Path
+from typing import Any
+
+from rl_lightning.algorithms import checkpoint
+from rl_lightning.algorithms.a2c import A2C
+from rl_lightning.algorithms.base import Algorithm
+from rl_lightning.algorithms.dqn import DQN
+from rl_lightning.algorithms.learner import Objective, Periodic
+from rl_lightning.algorithms.off_policy import OffPolicy
+from rl_lightning.algorithms.on_policy import Episodic, OnPolicy
+from rl_lightning.algorithms.ppo import PPO
+from rl_lightning.algorithms.qrdqn import QRDQN
+from rl_lightning.algorithms.reinforce import REINFORCE
+from rl_lightning.algorithms.sac import SAC
+from rl_lightning.algorithms.td3 import TD3
+from rl_lightning.types import UsageError
+from rl_lightning.user_code import fetch, is_reference, suggest
+
+__all__ = [
+    *("A2C", "DQN", "PPO", "QRDQN", "REINFORCE", "SAC", "TD3"),
+    *("Algorithm", "Episodic", "Objective", "OffPolicy", "OnPolicy", "Periodic", "find", "load"),
+]
+
+BUILT_IN: dict[str, type[Algorithm]] = {
+    cls.__name__.lower(): cls for cls in (A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3)
+}
+
+
+def find(name: str) -> type[Algorithm]:
+    """The algorithm that a user names: a built-in one, in any case, or `file.py:Class`."""
+    found = fetch(name) if is_reference(name) else BUILT_IN.get(name.lower())
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise UsageError(
+            f"{name!r} is no algorithm.{suggest(name.lower(), BUILT_IN)} "
+            f"Built in: {', '.join(BUILT_IN)}. Give your own as file.py:Class"
+        )
+    return found
+
+
+def load(path: str | Path, **arguments: Any) -> Any:
+    """The agent in a checkpoint of any built-in algorithm. See `load_from_checkpoint`."""
+    contents = checkpoint.read(path)
+    saved = contents[checkpoint.KEY]
+    name = saved["algorithm"]
+    if not saved["built_in"] or name.lower() not in BUILT_IN:
+        raise UsageError(
+            f"{path} holds a {name}, which is your own code, and a checkpoint never runs code; "
+            f"use {name}.load_from_checkpoint, or --algorithm file.py:{name}"
+        )
+    return checkpoint.rebuild(BUILT_IN[name.lower()], contents, arguments)

@@ -1,0 +1,86 @@
+"""Advantage actor-critic (Mnih et al. 2016), with generalised advantage estimation."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from rl_lightning.algorithms.on_policy import OnPolicy
+from rl_lightning.algorithms.settings import Count, Fraction, NonNegative, Positive
+from rl_lightning.functional import gae
+from rl_lightning.networks import Activation, Init
+from rl_lightning.types import EnvLike, Loss, Rollout
+
+
+class Samples(NamedTuple):
+    obs: Tensor
+    action: Tensor
+    log_prob: Tensor  # under the policy that played
+    advantage: Tensor
+    returns: Tensor
+
+
+class A2C(OnPolicy):
+    """Follow the policy gradient, with advantages from a learnt state value."""
+
+    def __init__(
+        self,
+        env: EnvLike,
+        *,
+        gae_lambda: Fraction = 0.95,
+        value_weight: NonNegative = 0.5,
+        entropy_weight: NonNegative = 0.0,
+        num_envs: Count = 16,
+        rollout_steps: Count = 8,
+        activation: Activation = "tanh",
+        init: Init = "orthogonal",
+        max_grad_norm: Positive | None = 0.5,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            gae_lambda: 0 trusts the critic after one step; 1 uses the whole rollout's rewards.
+            value_weight: The weight of the critic's squared error.
+            entropy_weight: The bonus for keeping the policy random.
+        """
+        super().__init__(
+            env,
+            num_envs=num_envs,
+            rollout_steps=rollout_steps,
+            activation=activation,
+            init=init,
+            max_grad_norm=max_grad_norm,
+            **kwargs,
+        )
+        self.gae_lambda = gae_lambda
+        self.value_weight, self.entropy_weight = value_weight, entropy_weight
+
+    def build_networks(self) -> None:
+        super().build_networks()
+        self.critic = self.mlp(self.obs_size, 1)
+
+    def value(self, obs: Tensor) -> Tensor:
+        return self.critic(obs).squeeze(-1)
+
+    def prepare(self, rollout: Rollout) -> Samples:
+        obs, action, reward, next_obs, terminated, truncated, _ = rollout
+        value, next_value = self.value(obs), self.value(next_obs)
+        advantage = gae(
+            reward, value, next_value, terminated, truncated, self.gamma, self.gae_lambda
+        )
+        return Samples(obs, action, self.actor(obs).log_prob(action), advantage, value + advantage)
+
+    def policy_loss(self, log_prob: Tensor, batch: Samples) -> tuple[Tensor, dict[str, Tensor]]:
+        return -(log_prob * batch.advantage).mean(), {}
+
+    def loss(self, batch: Samples) -> Loss:
+        policy = self.actor(batch.obs)
+        policy_loss, metrics = self.policy_loss(policy.log_prob(batch.action), batch)
+        value_loss = (self.value(batch.obs) - batch.returns).square().mean()
+        entropy = policy.entropy().mean()
+        loss = policy_loss + self.value_weight * value_loss - self.entropy_weight * entropy
+        return loss, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            **metrics,
+        }

@@ -1,0 +1,189 @@
+"""Building an agent from its hooks, and what a built one can do without a Trainer."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_lightning import rewards
+from rl_lightning.algorithms import checkpoint, export, plan
+from rl_lightning.algorithms.hooks import Hooks
+from rl_lightning.algorithms.settings import by_name, checked
+from rl_lightning.data.collector import made_up_steps
+from rl_lightning.engine import Engine, Population, RandomStream, population
+from rl_lightning.envs.batched import Policy
+from rl_lightning.envs.spaces import flattener
+from rl_lightning.envs.task import Task
+from rl_lightning.evaluation import Evaluator
+from rl_lightning.types import UsageError
+
+
+def _recorded(init: Callable[..., None]) -> Callable[..., None]:
+    """Check and note a constructor's arguments. When the outermost one returns, build."""
+
+    @functools.wraps(init)
+    def wrapper(self: "Agent", *args: Any, **kwargs: Any) -> None:
+        bound = checked(init, args, kwargs)
+        is_outermost = "arguments" not in vars(self)
+        if is_outermost:
+            vars(self).update(arguments=by_name(bound), settings={}, fixed=set())
+        else:
+            self.fixed.update(by_name(bound).keys() - self.settings.keys())
+        args, kwargs = bound.args[1:], bound.kwargs
+        bound.apply_defaults()
+        vars(self)["settings"] = by_name(bound) | self.settings
+        if not is_outermost:
+            return init(self, *args, **kwargs)
+        with RandomStream(self.settings.get("seed", 0), 3):
+            init(self, *args, **kwargs)
+        return self._build()
+
+    return wrapper
+
+
+class Agent(Hooks):
+    arguments: dict[str, Any]  # as they were given
+    settings: dict[str, Any]  # with every default filled in
+    fixed: set[str]  # the settings that a subclass's own code passes to its parent
+    steps_trained = 0  # outside a fit
+
+    __init__ = _recorded(Hooks.__init__)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = _recorded(cls.__init__)  # type: ignore[method-assign]
+
+    def _build(self) -> None:
+        self.actions = self.build_actions(self.task.action_space)
+        if isinstance(self.reward, rewards.Reward):
+            with RandomStream(0):
+                self.reward.check(made_up_steps(self.task, self.actions))
+        plan.require_room_for_networks(self)
+        population.build(self, self.build_networks, range(self.seed, self.seed + self.seeds))
+        self.eval()
+
+    @classmethod
+    def on_task(cls, task: Task, arguments: dict[str, Any]) -> Self:
+        """Construct an agent for a task that is known already, without making its env."""
+        agent = cls.__new__(cls)
+        vars(agent)["task"] = task
+        cls.__init__(agent, **arguments)
+        return agent
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path | IO[bytes],
+        map_location: torch.device | str | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """The agent in a checkpoint, on the CPU by default. It never runs code that the file names.
+
+        It predicts as it is. To train it further, give again any of `env`, `reward` and
+        `optimizer` that were your own code.
+        """
+        arguments.pop("weights_only", None)  # it is always on
+        agent = checkpoint.rebuild(cls, checkpoint.read(checkpoint_path), arguments)
+        return agent.to(map_location or "cpu")
+
+    @property
+    def env_steps(self) -> int:
+        """Steps so far, for each seed. Where seeds differ, as under REINFORCE, the fewest."""
+        return self.steps_trained
+
+    def reach(self, env_steps: int) -> None:
+        """Set the step count, and bring every schedule to it."""
+        vars(self)["steps_trained"] = env_steps
+        for name, schedule in self.schedules.items():
+            getattr(self, name).fill_(schedule(env_steps))
+
+    def member(self, index: int, weights: dict[str, Tensor] | None = None) -> Self:
+        """A copy, on the CPU, of one seed's agent: as it now stands, or with these `weights`."""
+        if not 0 <= index < self.seeds:
+            raise IndexError(f"there is no member {index}: the agent has {self.seeds} seed(s)")
+        own = {"seeds": 1, "seed": self.seed + index} if self.seeds > 1 else {}
+        own |= {"reward": self.reward, "env_workers": 0}
+        given = self.arguments.keys() | ({"seed"} if index else set())
+        one = self.on_task(self.task, self.arguments | {k: own[k] for k in given & own.keys()})
+        weights = weights or self.state_dict()
+        one.load_state_dict({k: x[index] if self.seeds > 1 else x for k, x in weights.items()})
+        one.reach(self.env_steps)
+        return one
+
+    def inputs(self, observations: list[Any]) -> Tensor:
+        """Gymnasium observations as hooks see them: `[B, D]`, flat and scaled."""
+        flatten = flattener(self.task.observation_space)
+        flat = np.array([flatten(obs) for obs in observations], np.float32)
+        if flat.shape[1] != self.obs_size:
+            raise UsageError(
+                f"expected one observation from {self.task.observation_space}, "
+                f"but got {flat.shape[1]} numbers"
+            )
+        return self.obs_scaling(torch.from_numpy(flat).to(self.device))
+
+    @torch.no_grad()
+    def predict(self, obs: Any) -> Any:
+        """The greedy action for one Gymnasium observation, ready for `env.step`."""
+        self._require_one("predict")
+        with self.greedy_mode():
+            action = self.actions(self.act(self.inputs([obs]), explore=False))
+        return self.actions.converter()(action.numpy(force=True)[0])
+
+    def score(self, episodes: int = 100, first_start: int = 0) -> np.ndarray:
+        """Greedy true returns `[seeds, episodes]` in real Gymnasium, from resets with these seeds."""
+        policy = self.batched_policy(Population(self, self.seeds), explore=False)
+        parts = (self.task, self.seeds, policy, self.actions, Engine(self.device))
+        with contextlib.closing(Evaluator(*parts, tensor=False)) as evaluator, self.greedy_mode():
+            return evaluator.returns(episodes, first_start).numpy()
+
+    def export(self) -> export.Policy:
+        """The greedy policy as a plain `nn.Module`, with scaling and action mapping inside."""
+        self._require_one("export")
+        return export.export(self.member(0))
+
+    def batched_policy(self, members: Population, explore: bool) -> Policy:
+        """Every seed's policy at once, as envs call it."""
+        hook = self.behave if explore else self._greedy
+        wanted = self.actions.shape
+
+        def policy(obs: Tensor) -> Tensor:
+            action = members.call(hook, self.obs_scaling(obs))
+            if action.shape != obs.shape[:2] + wanted:
+                raise UsageError(
+                    f"act must return actions of shape {(obs.shape[1], *wanted)} for "
+                    f"{obs.shape[1]} observation(s), not {tuple(action.shape[1:])}"
+                )
+            return action
+
+        return policy
+
+    def behave(self, obs: Tensor) -> Tensor:
+        """The actions that training takes."""
+        return self.act(obs, explore=True)
+
+    def _greedy(self, obs: Tensor) -> Tensor:
+        return self.act(obs, explore=False)
+
+    @contextlib.contextmanager
+    def greedy_mode(self) -> Iterator[None]:
+        """Dropout and the like are off inside."""
+        in_training = (
+            [module for module in self.modules() if module.training] if self.training else []
+        )
+        for module in in_training:
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in in_training:
+                module.training = True
+
+    def _require_one(self, what: str) -> None:
+        if self.seeds > 1:
+            raise UsageError(f"this is {self.seeds} agents; choose one with agent.member(i).{what}")

@@ -1,0 +1,125 @@
+"""The base of every algorithm: an agent that a stock `Trainer` can fit, save and resume."""
+
+from typing import Any, Self
+
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from rl_lightning.algorithms import checkpoint, trainer_options
+from rl_lightning.algorithms.agent import Agent
+from rl_lightning.algorithms.session import Session
+from rl_lightning.algorithms.settings import NotStored
+from rl_lightning.data.collector import Collector
+from rl_lightning.data.datasets import Blocks
+from rl_lightning.engine import Population
+from rl_lightning.types import UsageError
+
+
+class Algorithm(Agent):
+    """Subclass `OnPolicy`, `OffPolicy` or a built-in algorithm, rather than this."""
+
+    session: Session  # of the present or latest fit
+    updates_per_step: float  # these two tell "auto" how much work a run is
+    update_size: int
+
+    def build_dataset(self, collector: Collector, members: Population) -> Blocks:
+        raise NotImplementedError
+
+    def memory_needed(self) -> tuple[int, str]:
+        """How many transitions a seed holds at once, and the settings that make it so many."""
+        raise NotImplementedError
+
+    def best(self) -> Self:
+        """A copy, on the CPU, in which each seed has the weights that evaluated best."""
+        own = {"reward": self.reward} if "reward" in self.arguments else {}
+        twin = self.on_task(self.task, self.arguments | own)
+        best = self.session.best.weights if hasattr(self, "session") else None
+        twin.load_state_dict(best or self.state_dict())
+        twin.reach(self.env_steps)
+        return twin
+
+    @Agent.trainer.setter  # type: ignore[attr-defined, untyped-decorator]
+    def trainer(self, trainer: Trainer | None) -> None:
+        Agent.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is not None and trainer.max_epochs is None:
+            trainer.fit_loop.max_epochs = -1  # or Lightning would cut the budget at 1,000 epochs
+
+    def prepare_data(self) -> None:
+        """The first hook of a fit, and one that subclasses have no use for."""
+        trainer = self.trainer
+        trainer_options.check(trainer)
+        self.task.require_source()
+        for name, value in self.arguments.items():
+            if isinstance(value, NotStored) and name != "env":
+                raise UsageError(
+                    f"this agent's {name} was your own code ({value.name}), which checkpoints "
+                    f"don't hold; to train it, pass {name}= when you load it"
+                )
+        if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            trainer.strategy.checkpoint_io = checkpoint.SafeCheckpointIO()
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        if not any(isinstance(callback, _Bookends) for callback in callbacks):
+            callbacks.insert(0, _Bookends())
+        self._saved: dict[str, Any] | None = None
+        self.train()
+
+    def begin_session(self) -> None:
+        """Start afresh, from a checkpoint, or from where an earlier fit of this agent ended."""
+        saved, self._saved = self._saved, None
+        if saved is None and hasattr(self, "session"):
+            saved = self.session.state_dict()
+        self.session = Session(self, saved)
+        self.trainer.log_every_n_steps = min(
+            self.trainer.log_every_n_steps, len(self.session.dataset)
+        )
+
+    def train_dataloader(self) -> Blocks:
+        return self.session.dataset
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:
+        return batch  # it was made there
+
+    def training_step(self, block: Any, *_: Any) -> None:
+        """One block: many updates, since a Lightning step costs several times one of them."""
+        session = self.session
+        session.train_on(block)
+        # Lightning's global_step, which drives max_steps and checkpoints, counts the steps of its
+        # wrapped optimizer. No parameter has a gradient now, so this one moves nothing.
+        optimizers = self.optimizers()
+        (optimizers[0] if isinstance(optimizers, list) else optimizers).step()
+        if session.finished:
+            self.trainer.should_stop = True
+
+    def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
+        contents[checkpoint.KEY] = checkpoint.header(self)
+        contents.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, None)  # they may hold code; we have our own
+        if hasattr(self, "session"):
+            self.session.check()
+            if "optimizer_states" in contents:
+                contents[checkpoint.KEY]["training"] = self.session.state_dict()
+
+    def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
+        saved = checkpoint.require_ours(contents)
+        checkpoint.require_same_run(self, saved)
+        self._saved = saved["training"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k != "session"}
+
+
+class _Bookends(Callback):
+    """Opens and closes the session. A module has no hook for a fit that fails; a callback has."""
+
+    def on_fit_start(self, trainer: Trainer, agent: Any) -> None:
+        if isinstance(agent, Algorithm):
+            agent.begin_session()
+
+    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+        if isinstance(agent, Algorithm):
+            trainer.should_stop |= agent.session.finished
+
+    def on_train_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+        if isinstance(agent, Algorithm) and hasattr(agent, "session"):
+            agent.session.close()
+
+    on_fit_end = on_exception = on_train_end

@@ -1,0 +1,197 @@
+"""The checkpoint format, and reading and writing it safely.
+
+A checkpoint is Lightning's, with one more entry, `KEY`: how to build the agent again and, unless
+it holds weights only, the state of its training. It loads with `weights_only=True`.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import lightning
+import torch
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from rl_lightning import rewards
+from rl_lightning.algorithms.settings import NotStored, from_stored, to_stored
+from rl_lightning.envs.task import Task
+from rl_lightning.types import UsageError, WriteError
+
+if TYPE_CHECKING:
+    from rl_lightning.algorithms.agent import Agent
+
+KEY = "rl_lightning"
+FORMAT = 1
+
+MAY_CHANGE = {
+    "total_steps",
+    "total_episodes",
+    "eval_every",
+    "compile",
+    "check_finite",
+    "env_workers",
+}
+"""The settings that a resumed run may change."""
+
+ONLY_FOR_TRAINING = {"env", "env_kwargs", "reward", "optimizer"}
+
+
+def header(agent: "Agent") -> dict[str, Any]:
+    arguments, settings = to_stored(agent.arguments), to_stored(agent.settings)
+    settings |= {"env": agent.task.name, "reward": str(agent.reward)}
+    if "reward" in arguments:
+        arguments["reward"] = _stored_reward(agent)
+    return {
+        "format": FORMAT,
+        "algorithm": type(agent).__name__,
+        "built_in": type(agent).__module__.startswith("rl_lightning."),
+        "arguments": arguments,  # as they were given
+        "settings": settings,  # with every default filled in
+        "task": agent.task.describe(),
+        "env_steps": agent.env_steps,
+    }
+
+
+def _stored_reward(agent: "Agent") -> Any:
+    """Text, if the reward is made of built-in terms alone."""
+    built_in = {part for reward in rewards.builtin.BUILT_IN.values() for part in reward.weights}
+    if isinstance(agent.reward, rewards.Reward) and agent.reward.weights.keys() <= built_in:
+        return str(agent.reward)
+    return to_stored(NotStored(str(agent.reward)))
+
+
+def weights_only(agent: "Agent", weights: dict[str, torch.Tensor]) -> dict[str, Any]:
+    """A small checkpoint that predicts, but can't be resumed."""
+    version = {"pytorch-lightning_version": lightning.__version__}
+    return {
+        "state_dict": {name: x.cpu() for name, x in weights.items()},
+        KEY: header(agent),
+        **version,
+    }
+
+
+def read(path: str | Path | IO[bytes]) -> dict[str, Any]:
+    try:
+        checkpoint = TorchCheckpointIO().load_checkpoint(path, "cpu", weights_only=True)  # type: ignore[arg-type]
+    except FileNotFoundError:
+        raise UsageError(f"there is no checkpoint {path}") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise UsageError(f"can't read the checkpoint {path}: {error.strerror}") from None
+    except Exception as error:  # torch raises many kinds, by where the damage is
+        raise UsageError(
+            f"{path} is damaged, cut short, or no rl_lightning checkpoint: it can't be read as "
+            "tensors and plain data"
+        ) from error
+    require_ours(checkpoint, str(path))
+    return checkpoint
+
+
+def require_ours(checkpoint: Any, name: str = "the checkpoint") -> dict[str, Any]:
+    saved = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
+    if not isinstance(saved, dict) or not isinstance(saved.get("format"), int):
+        raise UsageError(f"{name} was not written by rl_lightning")
+    if saved["format"] > FORMAT:
+        raise UsageError(
+            f"{name} has format version {saved['format']}, newer than this rl_lightning reads "
+            f"({FORMAT}); upgrade rl_lightning"
+        )
+    return saved
+
+
+def rebuild(cls: type["Agent"], checkpoint: dict[str, Any], given: dict[str, Any]) -> Any:
+    """The agent that a checkpoint holds. Only `given` arguments can name code to run."""
+    saved = checkpoint[KEY]
+    if saved["algorithm"] not in [parent.__name__ for parent in cls.__mro__]:
+        raise UsageError(f"the checkpoint holds a {saved['algorithm']}, not a {cls.__name__}")
+    arguments = {name: from_stored(value) for name, value in saved["arguments"].items()}
+    if isinstance(arguments.get("reward"), str):
+        arguments["reward"] = str(rewards.parse(arguments["reward"], files=False))
+    for name, value in (arguments | given).items():
+        if isinstance(value, NotStored) and name not in ONLY_FOR_TRAINING:
+            raise UsageError(f"{name} was your own code ({value.name}); pass it again as {name}=")
+    kwargs = arguments.get("env_kwargs") or {}
+    task = Task.rebuild(saved["task"], None if isinstance(kwargs, NotStored) else kwargs)
+    if given.keys() & {"env", "env_kwargs", "max_episode_steps"}:
+        task = _given_task(task, arguments | given, "env" in given)
+    agent = cls.on_task(task, arguments | given)
+    try:
+        agent.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        raise UsageError(
+            f"the checkpoint's weights don't fit this {cls.__name__}: {error}"
+        ) from None
+    agent.reach(saved["env_steps"])
+    return agent
+
+
+def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool) -> Task:
+    kwargs = arguments.get("env_kwargs")
+    if isinstance(kwargs, NotStored):
+        raise UsageError(f"env_kwargs held your own code ({kwargs.name}); pass them again")
+    env = arguments["env"] if has_env else stored.require_source()
+    task = Task.of(env, kwargs, arguments.get("max_episode_steps"))
+    for space in ("observation_space", "action_space"):
+        if task.describe()[space] != stored.describe()[space]:
+            raise UsageError(
+                f"the agent was trained with the {space} {getattr(stored, space)}, "
+                f"but {task.name} has {getattr(task, space)}"
+            )
+    return task
+
+
+def require_same_run(agent: "Agent", saved: dict[str, Any]) -> None:
+    """Refuse to resume with a change that the saved state can't follow."""
+    if "training" not in saved:
+        raise UsageError("this checkpoint holds weights only; resume from last.ckpt")
+    now = header(agent)
+    before, after = (h["settings"] | {"algorithm": h["algorithm"]} for h in (saved, now))
+    before, after = before | saved["task"], after | now["task"]
+    before["tensor_env"] = saved["training"]["plan"]["tensor_env"]
+    if after["tensor_env"] == "auto":
+        del after["tensor_env"]
+    changes = [
+        f"{name} was {before[name]!r} and is now {after[name]!r}"
+        for name in after
+        if name in before and name not in MAY_CHANGE and before[name] != after[name]
+    ]
+    if changes:
+        raise UsageError(
+            f"can't resume with changed settings: {'; '.join(changes)}. "
+            f"Only these may change: {', '.join(sorted(MAY_CHANGE))}"
+        )
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Replace `path` in one step, or raise and leave what was there."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise WriteError(
+            f"could not write {path}; any earlier one is unchanged: {cause}"
+        ) from error
+    finally:
+        if partial.is_file():
+            partial.unlink()
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Lightning's own writer isn't atomic across file systems, and can swallow a failure."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        if "file" not in get_filesystem(path).protocol:
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        return write_whole(Path(path), lambda file: torch.save(checkpoint, file))
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read(path)

@@ -1,0 +1,63 @@
+"""Writing a run's curves to its loggers, against environment steps."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from torchmetrics.aggregation import RunningMean
+
+from rl_lightning.data.episodes import EpisodeLog
+
+BANDED = ("eval/return", "episode/return")
+
+
+class Curves:
+    """For several seeds each point is their median; the returns also get their quartiles."""
+
+    def __init__(self, loggers: Sequence[Logger], episodes: EpisodeLog, seeds: int) -> None:
+        self.loggers, self.episodes, self.seeds = loggers, episodes, seeds
+        self.logged = 0  # episodes
+        self.recent_return = RunningMean(window=3, nan_strategy="disable")
+        self.steps, self.time = 0, time.perf_counter()
+        for logger in loggers:
+            if seeds > 1 and isinstance(logger, TensorBoardLogger):
+                charts = {
+                    tag: ["Margin", [f"{tag}$", f"{tag}_q25", f"{tag}_q75"]] for tag in BANDED
+                }
+                logger.experiment.add_custom_scalars({"median and quartiles of the seeds": charts})
+
+    def write(self, steps: int, values: dict[str, np.ndarray]) -> None:
+        """Log `values`, each with a number a seed, and the episodes since the last call."""
+        values = values | self._episode_means()
+        now = time.perf_counter()
+        points = {"speed/steps_per_second": (steps - self.steps) / (now - self.time)}
+        self.steps, self.time = steps, now
+        for tag, by_seed in values.items():
+            points[tag] = float(np.median(by_seed) if len(by_seed) > 1 else by_seed[0])
+            if self.seeds > 1 and tag in BANDED:
+                points[f"{tag}_q25"], points[f"{tag}_q75"] = np.quantile(by_seed, [0.25, 0.75])
+        if "episode/return" in points:
+            self.recent_return.update(torch.tensor(points["episode/return"]))
+        for logger in self.loggers:
+            logger.log_metrics(points, step=steps)
+
+    def _episode_means(self) -> dict[str, np.ndarray]:
+        table = self.episodes.table(since=self.logged)
+        self.logged = self.episodes.size
+        if not len(table["seed"]):
+            return {}
+        member = np.unique(table["seed"], return_inverse=True)[1]
+        counts = np.bincount(member)
+        return {
+            name if "/" in name else f"episode/{name}": np.bincount(member, table[name]) / counts
+            for name in self.episodes.sums
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"logged": self.logged}
+
+    def load_state_dict(self, state: dict[str, Any], steps: int) -> None:
+        self.logged, self.steps = state["logged"], steps

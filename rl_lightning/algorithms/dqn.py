@@ -1,0 +1,110 @@
+"""Deep Q-learning (Mnih et al. 2015)."""
+
+from typing import Annotated, Any, Literal
+
+import gymnasium as gym
+import torch
+from torch import Tensor, nn
+
+from rl_lightning.algorithms.learner import Periodic
+from rl_lightning.algorithms.off_policy import OffPolicy
+from rl_lightning.algorithms.settings import Count, Fraction, Natural, Rate, Within
+from rl_lightning.envs import actions
+from rl_lightning.functional import exponential_schedule, huber, linear_schedule, take, td_target
+from rl_lightning.networks import Dueling, polyak, target_copy
+from rl_lightning.types import Batch, EnvLike, Loss
+
+
+class DQN(OffPolicy):
+    """Regress `Q(s, a)` on `r + gamma * max Q_target(s', .)`, and act epsilon-greedily."""
+
+    epsilon: Tensor
+
+    def __init__(
+        self,
+        env: EnvLike,
+        *,
+        action_bins: Annotated[int, Within("a whole number, 2 or more", 2)] | None = None,
+        double: bool = True,
+        dueling: bool = False,
+        n_step: Count = 3,
+        error: Literal["huber", "squared"] = "squared",
+        target_sync: Natural = 250,
+        tau: Rate = 1.0,
+        epsilon_start: Fraction = 1.0,
+        epsilon_end: Fraction = 0.05,
+        epsilon_steps: Count = 10_000,
+        epsilon_decay: Rate | None = None,
+        epsilon_delay: Natural = 0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            action_bins: Cut each dimension of a Box into this many actions, end points included.
+            double: Choose the next action with the online network (van Hasselt et al. 2016).
+            dueling: Learn a state's value and its actions' advantages apart (Wang et al. 2016).
+            error: The penalty on the TD error.
+            target_sync: Env steps between syncs of the target network; 0 is the same as none.
+            tau: How far the target network moves at a sync; 1 copies.
+            epsilon_start: The chance of a random action at first.
+            epsilon_end: The chance of a random action in the end.
+            epsilon_steps: Env steps over which epsilon falls linearly.
+            epsilon_decay: Multiply epsilon by this at each step, in place of a linear fall.
+            epsilon_delay: Env steps before epsilon begins to fall.
+        """
+        super().__init__(env, n_step=n_step, **kwargs)
+        self.action_bins, self.double_q, self.dueling = action_bins, double, dueling
+        self.error, self.target_sync, self.tau = error, target_sync, tau
+        self.add_schedule(
+            "epsilon",
+            exponential_schedule(epsilon_start, epsilon_end, epsilon_decay, epsilon_delay)
+            if epsilon_decay
+            else linear_schedule(epsilon_start, epsilon_end, epsilon_steps, epsilon_delay),
+        )
+
+    def build_actions(self, space: gym.Space) -> actions.Actions:
+        self.num_actions = (choice := actions.enumerated(space, self.action_bins)).choices[0]
+        return choice
+
+    def build_networks(self) -> None:
+        self.q = self.mlp(self.obs_size, self.num_actions + self.dueling)
+        if self.dueling:
+            self.q = nn.Sequential(self.q, Dueling())
+        self.q_target = target_copy(self.q)
+
+    def q_values(self, obs: Tensor) -> Tensor:
+        """`[B, actions]`."""
+        return self.q(obs)
+
+    def act(self, obs: Tensor, explore: bool) -> Tensor:
+        greedy = self.q_values(obs).argmax(-1)
+        if not explore:
+            return greedy
+        coin, die = torch.rand(2, len(obs), device=obs.device)
+        return torch.where(coin < self.epsilon, (die * self.num_actions).long(), greedy)
+
+    def next_value(self, batch: Batch) -> Tensor:
+        """The value to bootstrap from: `[B]`."""
+        q_next = self.q_target(batch.next_obs)
+        if self.double_q:
+            return take(q_next, self.q(batch.next_obs).argmax(-1))
+        return q_next.amax(-1)
+
+    def loss(self, batch: Batch) -> Loss:
+        with torch.no_grad():
+            target = td_target(
+                batch.reward, batch.discount, batch.terminated, self.next_value(batch)
+            )
+        q = take(self.q(batch.obs), batch.action)
+        td_error = q - target
+        penalty = huber(td_error) if self.error == "huber" else td_error.square()
+        return (batch.weight * penalty).mean(), {"q": q.mean(), "priority": td_error}
+
+    def periodic(self) -> list[Periodic]:
+        return [Periodic(self.sync_target, self.target_sync)]
+
+    def sync_target(self) -> None:
+        polyak(self.q_target, self.q, self.tau)
+
+    def action_scores(self, obs: Tensor) -> tuple[str, Tensor]:
+        return "Q-value", self.q_values(obs)

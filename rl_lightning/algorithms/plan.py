@@ -1,0 +1,92 @@
+"""What "auto" chooses for a run, and whether the run fits in memory.
+
+The choices follow from the settings alone, never from a timing, so a run can be repeated.
+"""
+
+import itertools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import psutil
+import torch
+
+from rl_lightning.engine import can_compile
+from rl_lightning.types import UsageError
+
+if TYPE_CHECKING:
+    from rl_lightning.algorithms.base import Algorithm
+    from rl_lightning.algorithms.hooks import Hooks
+
+COMPILE_SECONDS = 20  # with an empty cache
+BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
+
+
+class Plan(NamedTuple):
+    compile: bool
+    tensor_env: bool
+
+
+def choose(agent: "Algorithm", device: torch.device, earlier: Plan | None = None) -> Plan:
+    """A resumed run keeps its `earlier` plan, wherever its settings leave the choice open."""
+    compile = agent.compile_mode
+    if compile == "auto":
+        compile = earlier.compile if earlier else _seconds_saved(agent, device) > COMPILE_SECONDS
+    compile = compile and can_compile(device)
+    tensor_env = earlier.tensor_env if earlier else agent.tensor_env
+    if tensor_env == "auto":
+        is_faster = compile or agent.seeds * agent.num_envs >= BATCH_FOR_TENSOR_ENVS
+        tensor_env = is_faster and agent.task.physics is not None and not agent.env_workers
+    return Plan(compile, tensor_env)
+
+
+def _seconds_saved(agent: "Algorithm", device: torch.device) -> float:
+    """Roughly what compiling saves: the overhead of eager calls, not their arithmetic."""
+    by_episodes = (agent.total_episodes or math.inf) * min(agent.task.time_limit, 1_000) * 0.75
+    steps = min(agent.total_steps or math.inf, by_episodes)
+    acts = steps / agent.num_envs
+    if agent.eval_every:
+        acts += steps / agent.eval_every * min(agent.task.time_limit, 500)
+    updates = steps * agent.updates_per_step * len(agent.objectives())
+    slowdown = (3 if agent.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
+    return slowdown * (60e-6 * acts + 250e-6 * updates)
+
+
+def arithmetic(agent: "Algorithm") -> int:
+    """Roughly the multiplications in one forward pass of an update, for all seeds."""
+    return sum(p.numel() for p in agent.parameters() if p.requires_grad) * agent.update_size
+
+
+def threads(agent: "Algorithm") -> int:
+    """Small products lose more in waking other threads than they gain from them."""
+    return max(1, min(torch.get_num_threads(), arithmetic(agent) // 1_500_000))
+
+
+def prefers_gpu(agent: "Algorithm") -> bool:
+    """A GPU pays a fixed cost for every kernel, which only large batches or populations repay."""
+    return torch.cuda.is_available() and arithmetic(agent) > 5_000_000
+
+
+def require_room_for_networks(agent: "Hooks") -> None:
+    """Judged from the settings, as building networks that don't fit would hang the machine."""
+    sizes = [agent.obs_size, *agent.hidden_sizes]
+    weights = sum(before * after for before, after in itertools.pairwise(sizes))
+    copies = 8  # target, best, gradient and optimizer state, for a network or two
+    what = f"networks with hidden_sizes {list(agent.hidden_sizes)} for {agent.seeds:,} seed(s)"
+    _require_memory(4 * weights * copies * agent.seeds, what, torch.device("cpu"))
+
+
+def require_room_for_data(agent: "Algorithm", device: torch.device) -> None:
+    transitions, settings = agent.memory_needed()
+    size = 4 * (2 * agent.obs_size + agent.actions.size + 4) * transitions * agent.seeds
+    _require_memory(size, f"{settings} for {agent.seeds:,} seed(s)", device)
+
+
+def _require_memory(size: int, what: str, device: torch.device) -> None:
+    """Refuse `size` bytes if they would take over half of memory: saving them makes a copy."""
+    on_gpu = device.type == "cuda"
+    total = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+    if size > total / 2:
+        raise UsageError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is half of the "
+            f"{'GPU' if on_gpu else 'machine'}'s {total / 2**30:,.1f} GiB"
+        )

@@ -1,0 +1,228 @@
+"""Everything that one call of `Trainer.fit` needs and that must survive a resume."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_lightning.algorithms import plan
+from rl_lightning.algorithms.best import Best
+from rl_lightning.algorithms.curves import Curves
+from rl_lightning.algorithms.hooks import Hooks
+from rl_lightning.algorithms.learner import Learner
+from rl_lightning.algorithms.rates import Rates
+from rl_lightning.data.collector import Collector
+from rl_lightning.engine import Engine, Optimizers, Population, RandomStream
+from rl_lightning.envs.adapter import GymnasiumEnvs
+from rl_lightning.envs.batched import Envs
+from rl_lightning.envs.tensor import TensorEnvs
+from rl_lightning.evaluation import SELECTION_STARTS, Evaluator
+from rl_lightning.functional import linear_schedule
+from rl_lightning.rewards import Reward
+from rl_lightning.types import NonFiniteError
+
+if TYPE_CHECKING:
+    from rl_lightning.algorithms.base import Algorithm
+
+LOG_EVERY = 500  # env steps, or four blocks if that is more
+EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
+
+
+class Session:
+    """Callbacks find it as `agent.session`. An epoch lasts from one evaluation to the next."""
+
+    def __init__(self, agent: "Algorithm", saved: dict[str, Any] | None) -> None:
+        self.agent, self.started, self.seconds_before = agent, time.perf_counter(), 0.0
+        device, trainer = agent.device, agent.trainer
+        plan.require_room_for_data(agent, device)
+        assert isinstance(agent.reward, Reward)
+        self.plan = plan.choose(agent, device, plan.Plan(**saved["plan"]) if saved else None)
+        self.engine = Engine(device, self.plan.compile, [agent, *agent.reward.weights])
+        self.population = Population(agent, agent.seeds)
+        self.random = RandomStream(agent.seed, 2, device=device)
+        self.collector = Collector(
+            *(
+                agent.task,
+                self._make_envs(),
+                agent.actions,
+                agent.obs_scaling,
+                agent.reward,
+                agent.gamma,
+            ),
+            *(self.engine, self.random, agent.seed, agent.check_finite),
+        )
+        self.episodes = self.collector.episodes
+        self.dataset = agent.build_dataset(self.collector, self.population)
+        decay = agent.lr_decay_steps
+        self.rates = Rates(
+            trainer, linear_schedule(1, agent.lr_final_factor, decay) if decay else None
+        )
+        self.learner = Learner(
+            agent.objectives(),
+            None if type(agent).after_update is Hooks.after_update else agent.after_update,
+            agent.periodic(),
+            Optimizers(trainer.optimizers, self.engine, agent.seeds, agent.max_grad_norm),
+            self.population,
+            self.engine,
+        )
+        # Only the regular evaluation comes often enough to repay compiling.
+        self.evaluators = [self._make_evaluator(e) for e in (self.engine, Engine(device))]
+        self.best = Best(agent, agent.seeds)
+        self.curves = Curves(agent.loggers, self.episodes, agent.seeds)
+        self.log_every = max(LOG_EVERY, 4 * self.dataset.block_steps)
+        self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
+        self.steps = self.steps_before = 0  # at the end and the start of the latest block
+        self.metrics: dict[str, Tensor] = {}
+        self.losses: list[tuple[int, str, Tensor]] = []  # not yet checked
+        self.returns: dict[int, np.ndarray] = {}  # of the present weights, by number of episodes
+        self.seconds: float | None = None  # set when the fit has ended
+        if saved:
+            self.load_state_dict(saved)
+        agent.reach(self.steps)
+        self._show_to_monitors()
+        self.threads_before = torch.get_num_threads()
+        torch.set_num_threads(plan.threads(agent))
+        torch.set_flush_denormal(True)  # Adam's averages decay into them, and they are slow
+
+    def _make_envs(self) -> Envs:
+        agent, task = self.agent, self.agent.task
+        policy = agent.batched_policy(self.population, explore=True)
+        player = ((agent.seeds, agent.num_envs), policy, agent.actions, self.engine, "acting")
+        if self.plan.tensor_env and task.physics:
+            with self.random:
+                return TensorEnvs(task.physics, task.time_limit, *player)
+        return GymnasiumEnvs(task, *player, seed=agent.seed, workers=agent.env_workers)
+
+    def _make_evaluator(self, engine: Engine) -> Evaluator:
+        agent = self.agent
+        policy = agent.batched_policy(self.population, explore=False)
+        tensor = agent.tensor_env is not False
+        return Evaluator(agent.task, agent.seeds, policy, agent.actions, engine, tensor)
+
+    @property
+    def finished(self) -> bool:
+        """Has every seed spent its budget?"""
+        steps, episodes = self.agent.total_steps, self.agent.total_episodes
+        if steps is not None and self.steps >= steps:
+            return True
+        return episodes is not None and bool(self.episodes.counts().min() >= episodes)
+
+    @property
+    def train_seconds(self) -> float:
+        """Time spent in `fit`, compiling and evaluating included, over all resumes."""
+        return self.seconds or self.seconds_before + time.perf_counter() - self.started
+
+    def crossed(self, every: int) -> bool:
+        """Did the latest block pass a multiple of `every` env steps?"""
+        return every > 0 and self.steps // every > self.steps_before // every
+
+    @property
+    def evaluated(self) -> bool:
+        """Was the latest block followed by the regular evaluation?"""
+        return bool(self.best.steps) and min(self.best.steps[-1]) == self.steps
+
+    def train_on(self, block: Any) -> None:
+        """Run a block's updates, then whatever evaluating and logging has come due."""
+        agent = self.agent
+        self.steps_before, self.steps = self.steps, int(self.collector.steps.min())
+        self.returns = {}
+        with self.random:
+            metrics = self.learner.learn(block, self.steps_before, self.steps)
+        if metrics:
+            self.dataset.feed_back({name: x for name, x in metrics.items() if x.ndim > 2})
+            self.metrics |= {name: x for name, x in metrics.items() if x.ndim == 2}
+            self.losses += [
+                (self.steps, n, metrics[n]) for n in self.learner.loss_names if n in metrics
+            ]
+        self.rates.advance(self.steps)
+        agent.reach(self.steps)
+        finished = self.finished
+        self.dataset.paused = finished or self.crossed(self.dataset.epoch_steps)
+        if self.dataset.paused or self.crossed(self.log_every):
+            self.check()
+            values = {f"train/{k}": x.mean(0).numpy(force=True) for k, x in self.metrics.items()}
+            scheduled = {name: f(self.steps) for name, f in agent.schedules.items()}
+            scheduled |= self.rates.scheduled()
+            values |= {f"train/{name}": np.array([value]) for name, value in scheduled.items()}
+            if self.dataset.paused and agent.eval_every:
+                values["eval/return"] = self.evaluate(agent.eval_episodes).mean(1)
+                self.best.consider(self.collector.steps, values["eval/return"])
+                self._show_to_monitors()
+            self.curves.write(self.steps, values)
+
+    def _show_to_monitors(self) -> None:
+        """For `ModelCheckpoint` and `EarlyStopping`. `self.log` would cost as much as a block."""
+        if self.best.scores:
+            score = torch.tensor(np.median(self.best.scores[-1]))
+            self.agent.trainer.callback_metrics["eval/return"] = score
+
+    def evaluate(self, episodes: int, members: np.ndarray | None = None) -> np.ndarray:
+        """True returns `[S, episodes]` of the present greedy policies, on the selection starts."""
+        if episodes in self.returns:
+            return self.returns[episodes]
+        evaluator = self.evaluators[episodes != self.agent.eval_episodes]
+        with self.agent.greedy_mode():
+            returns = evaluator.returns(episodes, SELECTION_STARTS, members).numpy()
+        self._require_finite(
+            torch.from_numpy(returns.T), "the env's reward in evaluation", self.steps
+        )
+        if members is None:
+            self.returns[episodes] = returns
+        return returns
+
+    def check(self) -> None:
+        """Raise if anything since the last check was not finite."""
+        self.episodes.drain()
+        if self.losses and not torch.cat([x for *_, x in self.losses]).isfinite().all():
+            for steps, name, values in self.losses:
+                self._require_finite(values, f"the {name}", steps)
+        self.losses = []
+        weights = [x.detach().reshape(self.agent.seeds, -1) for x in self.agent.parameters()]
+        self._require_finite(torch.cat(weights, 1).T, "a network's weight", self.steps)
+
+    def _require_finite(self, values: Tensor, source: str, steps: int) -> None:
+        """`values` is `[..., S]`."""
+        if self.agent.check_finite and not values.isfinite().all():
+            seed = self.agent.seed + int((~values.isfinite()).nonzero()[0, -1])
+            raise NonFiniteError(f"{source} is not finite at step {steps} of seed {seed}")
+
+    def state_dict(self) -> dict[str, Any]:
+        self.check()
+        return {
+            "plan": self.plan._asdict(),
+            "refused": dict(self.engine.refused),
+            "random": self.random.state,
+            "data": self.dataset.save(),
+            "updates": self.learner.updates,
+            "optimizers": [o.state_dict() for o in self.learner.optimizers.optimizers],
+            "schedulers": self.rates.state_dict(),
+            "best": self.best.state_dict(),
+            "curves": self.curves.state_dict(),
+            "train_seconds": self.train_seconds,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.engine.refused = dict(state["refused"])
+        self.random.state |= {device: x.cpu() for device, x in state["random"].items()}
+        self.dataset.restore(state["data"])
+        self.steps = self.steps_before = int(self.collector.steps.min())
+        self.learner.updates = state["updates"]
+        for optimizer, saved in zip(self.learner.optimizers.optimizers, state["optimizers"]):
+            optimizer.load_state_dict(saved)
+        self.rates.load_state_dict(state["schedulers"])
+        self.best.load_state_dict(state["best"])
+        self.curves.load_state_dict(state["curves"], self.steps)
+        self.seconds_before = state["train_seconds"]
+
+    def close(self) -> None:
+        if self.seconds is not None:
+            return
+        self.seconds = self.train_seconds
+        torch.set_num_threads(self.threads_before)
+        torch.set_flush_denormal(False)
+        self.agent.eval()
+        self.collector.envs.close()
+        for evaluator in self.evaluators:
+            evaluator.close()

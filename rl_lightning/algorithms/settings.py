@@ -1,0 +1,138 @@
+"""Constructor arguments: their allowed ranges, their checking, and their stored form.
+
+An argument annotated with one of these types is checked before `__init__` runs, in any subclass.
+"""
+
+import inspect
+import math
+import os
+import sys
+import types
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from rl_lightning.types import UsageError
+
+
+@dataclass(frozen=True)
+class Within:
+    words: str
+    low: float = -sys.float_info.max
+    high: float = sys.float_info.max
+
+
+TINY = math.ulp(0.0)
+Count = Annotated[int, Within("a whole number, 1 or more", 1, 2**53)]
+Natural = Annotated[int, Within("a whole number, 0 or more", 0, 2**53)]
+Number = Annotated[float, Within("a finite number")]
+Positive = Annotated[float, Within("a number above 0", TINY)]
+NonNegative = Annotated[float, Within("a number, 0 or more", 0)]
+Fraction = Annotated[float, Within("a number from 0 to 1", 0, 1)]
+Rate = Annotated[float, Within("a number above 0, at most 1", TINY, 1)]
+
+
+@dataclass(frozen=True)
+class NotStored:
+    """Stands for an argument that was the user's code, which checkpoints name but never hold."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def checked(
+    init: Callable[..., None], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments:
+    """Bind a call of `init`, with each value checked against its annotation."""
+    signature = inspect.signature(init)
+    bound = signature.bind(None, *args, **kwargs)
+    for name, value in bound.arguments.items():
+        hint = signature.parameters[name].annotation
+        try:
+            bound.arguments[name] = value if isinstance(value, NotStored) else _fit(value, hint)
+        except ValueError as expected:
+            raise UsageError(f"{name} must be {expected}, not {value!r}") from None
+    return bound
+
+
+def by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """The call's arguments after `self`, with `**kwargs` spread out."""
+    named: dict[str, Any] = {}
+    for name, value in list(bound.arguments.items())[1:]:
+        kind = bound.signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            named |= value
+        elif kind is inspect.Parameter.VAR_POSITIONAL:
+            named |= {"env": value[0]} if value else {}  # the only positional argument there is
+        else:
+            named[name] = value
+    return named
+
+
+def _fit(value: Any, hint: Any) -> Any:
+    """`value` as `hint` wants it (`1e5` as a count), or a ValueError that says what is wanted."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated and isinstance(within := parts[1], Within):
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        if is_number and within.low <= value <= within.high and parts[0](value) == value:
+            return parts[0](value)
+        raise ValueError(within.words)
+    if hint is int:
+        return _fit(value, Annotated[int, Within("a whole number")])
+    if hint is float:
+        return _fit(value, Annotated[float, Within("a number", -math.inf, math.inf)])
+    if hint is str or origin is dict:
+        if not isinstance(value, origin or str):
+            raise ValueError("a mapping" if origin else "text")
+        return value
+    if origin in (typing.Union, types.UnionType):
+        wanted = []
+        for part in parts:
+            try:
+                return _fit(value, part)
+            except ValueError as error:
+                wanted.append(str(error))
+        raise ValueError(", or ".join(wanted))
+    if origin is Sequence:
+        if not isinstance(value, list | tuple | np.ndarray):
+            raise ValueError("a list")
+        try:
+            return tuple(_fit(item, parts[0]) for item in value)
+        except ValueError as error:
+            raise ValueError(f"a list in which each is {error}") from None
+    options = parts if origin is Literal else {bool: (True, False), type(None): (None,)}.get(hint)
+    if options is None:
+        return value
+    if isinstance(value, str | int | np.bool_ | None) and value in options:
+        return options[options.index(value)]
+    raise ValueError(" or ".join(map(repr, options)))
+
+
+def to_stored(value: Any) -> Any:
+    """`value` in the few types that a checkpoint loaded with `weights_only` can hold."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if type(value) in (bool, int, float, str, type(None)):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [to_stored(item) for item in value]
+    if isinstance(value, dict):
+        return {to_stored(key): to_stored(item) for key, item in value.items()}
+    name = value.name if isinstance(value, NotStored) else getattr(value, "__name__", None)
+    return {"not stored": name or type(value).__name__}
+
+
+def from_stored(value: Any) -> Any:
+    """A stored argument, or `NotStored` if any part of it was code."""
+    if isinstance(value, dict) and "not stored" in value:
+        return NotStored(value["not stored"])
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return next((x for x in map(from_stored, items) if isinstance(x, NotStored)), value)

@@ -1,0 +1,37 @@
+"""`episodes.csv`: a row for each training episode."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import Callback, Trainer
+
+
+class EpisodesCsv(Callback):
+    """The file is written anew from the run's state at each start, so a resume repeats no row."""
+
+    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+        self.path = Path(trainer.log_dir or ".", "episodes.csv")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(",".join(agent.session.episodes.columns) + "\n", encoding="utf-8")
+        self.written = 0
+        self._append(agent)
+
+    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+        if agent.session.episodes.size > self.written:
+            self._append(agent)
+
+    def on_train_end(self, trainer: Trainer, agent: Any) -> None:
+        agent.session.episodes.drain()
+        self._append(agent)
+
+    def on_exception(self, trainer: Trainer, agent: Any, _: BaseException) -> None:
+        if hasattr(self, "path") and hasattr(agent, "session"):
+            self.on_train_batch_end(trainer, agent)
+
+    def _append(self, agent: Any) -> None:
+        episodes = agent.session.episodes
+        formats = ["%d"] * 4 + ["%.9g"] * (len(episodes.columns) - 4)
+        with self.path.open("a") as file:
+            np.savetxt(file, episodes.rows[self.written : episodes.size], formats, ",")
+        self.written = episodes.size

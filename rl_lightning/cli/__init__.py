@@ -1,0 +1,1 @@
+"""The command line: flags from constructor signatures, run folders, and the commands."""

@@ -1,0 +1,29 @@
+"""`rl-lightning COMMAND`. Nothing heavy is imported until a command has been chosen."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+COMMANDS = {
+    "train": ("train", "train an algorithm on an environment"),
+    "evaluate": ("playback", "score a checkpoint in real Gymnasium"),
+    "record": ("playback", "make GIFs and plots of a checkpoint"),
+    "compare": ("compare", "find out which reward learns faster"),
+    "audit": ("audit", "find out what a reward asks for, before any training"),
+}
+
+
+def run(argv: Sequence[str] | None = None) -> None:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="rl-lightning",
+        description="Reinforcement learning in PyTorch Lightning.",
+        epilog="Start with: rl-lightning train dqn Pendulum-v1. Each command has its own --help.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = parser.parse_args(argv[:1]).command
+    module = importlib.import_module(f"rl_lightning.cli.{COMMANDS[name][0]}")
+    getattr(module, name)(argv[1:])

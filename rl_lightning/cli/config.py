@@ -1,0 +1,64 @@
+"""Settings as YAML, in a file or as the value of a flag."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rl_lightning.types import UsageError
+
+MAX_BYTES = 2**20
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads numbers as people mean them: YAML 1.1 takes `1e-3` for text and `010` for 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> int:
+        digits = node.value.replace("_", "")
+        return int(digits) if digits.isdigit() else super().construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?\d[\d_]*\.?\d*[eE][-+]?\d+$"),
+    list("-+0123456789"),
+)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^None$"), ["N"])
+
+
+def value(text: str | bytes, source: str = "the flag's value") -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"can't read {source}{line}: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"can't read {source}; save it as UTF-8 text: {error}") from None
+
+
+def read(path: str | Path) -> dict[str, Any]:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"can't read the config {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"the config {path} is larger than the limit of 1 MiB")
+    settings = value(data, f"the config {path}") or {}
+    if not isinstance(settings, dict):
+        raise UsageError(f"the config {path} must be lines of `name: value`")
+    return settings
+
+
+def write(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)

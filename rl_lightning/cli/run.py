@@ -1,0 +1,195 @@
+"""One training run, in a run folder."""
+
+import inspect
+import json
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from rl_lightning import callbacks as ours
+from rl_lightning import user_code
+from rl_lightning.algorithms import Algorithm, checkpoint, plan, trainer_options
+from rl_lightning.algorithms.settings import (
+    Count,
+    NonNegative,
+    NotStored,
+    Number,
+    from_stored,
+    to_stored,
+)
+from rl_lightning.callbacks.media_callback import MediaCallback
+from rl_lightning.cli import config, folders
+from rl_lightning.cli.flags import ONLY_IN_PYTHON, require_known
+from rl_lightning.rewards.text import anchor
+from rl_lightning.types import UsageError
+
+Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
+
+SET_BY_THE_RUN = {
+    "accelerator": "--accelerator",
+    "callbacks": "main(callbacks=...)",
+    "default_root_dir": "--log_dir",
+    "enable_checkpointing": "--checkpoint_seconds",
+    "logger": "Trainer(logger=...) in Python",
+    "log_every_n_steps": "--eval_every",
+}
+
+
+def choose_device(accelerator: Accelerator, agent: Algorithm) -> str:
+    """`"cpu"` or `"gpu"`."""
+    if accelerator == "auto":
+        return "gpu" if plan.prefers_gpu(agent) else "cpu"
+    if accelerator != "cpu" and not torch.cuda.is_available():
+        raise UsageError("PyTorch sees no CUDA GPU on this machine; use --accelerator cpu")
+    return "cpu" if accelerator == "cpu" else "gpu"
+
+
+class Run:
+    def __init__(
+        self,
+        *,
+        accelerator: Accelerator = "auto",
+        log_dir: str = "lightning_logs",
+        stop_when_solved: bool = True,
+        threshold: Number | None = None,
+        media: bool = True,
+        gif_episodes: Sequence[Count] | None = None,
+        checkpoint_seconds: NonNegative = 60,
+        trainer: dict[str, Any] | None = None,
+    ) -> None:
+        """
+        Args:
+            accelerator: cpu or gpu; "auto" takes the faster one for the job.
+            log_dir: Where run folders go.
+            stop_when_solved: Stop once 100 greedy episodes pass the threshold.
+            threshold: The true return that counts as solved; the env's own by default.
+            media: Make GIFs and plots.
+            gif_episodes: The training episodes that progress.gif shows, such as [6,40,200].
+            checkpoint_seconds: How often to write last.ckpt.
+            trainer: Any argument of Lightning's Trainer, as --trainer.max_time 00:01:00:00.
+        """
+        self.accelerator, self.log_dir, self.media = accelerator, log_dir, media
+        self.stop_when_solved, self.threshold = stop_when_solved, threshold
+        self.gif_episodes, self.checkpoint_seconds = gif_episodes, checkpoint_seconds
+        self.trainer = trainer or {}
+        require_known(self.trainer, inspect.signature(Trainer).parameters, "under trainer")
+        for name in self.trainer.keys() & SET_BY_THE_RUN:
+            raise UsageError(f"trainer.{name} is set by the run itself; use {SET_BY_THE_RUN[name]}")
+
+    def config(self, agent: Algorithm) -> str:
+        """YAML that repeats this run, with what "auto" chooses and without what is code."""
+        device = choose_device(self.accelerator, agent)
+        settings = {
+            k: v for k, v in agent.settings.items() if k not in agent.fixed | ONLY_IN_PYTHON
+        }
+        chosen = plan.choose(agent, torch.device("cuda" if device == "gpu" else "cpu"))._asdict()
+        settings |= {name: chosen[name] for name in chosen.keys() & settings}
+        if isinstance(settings.get("reward"), str):
+            settings["reward"] = anchor(settings["reward"])
+        if isinstance(settings.get("env"), str) and user_code.is_reference(settings["env"]):
+            settings["env"] = user_code.absolute(settings["env"])
+        own = {k: v for k, v in vars(self).items() if k != "log_dir"} | {"accelerator": device}
+        first = {"algorithm": type(agent).__name__} | {k: None for k in ("env",) if k in settings}
+        stored = to_stored(first | settings | own)
+        return config.write(
+            {k: v for k, v in stored.items() if not isinstance(from_stored(v), NotStored)}
+        )
+
+    def fit(
+        self,
+        agent: Algorithm,
+        name: str,
+        extra: Sequence[Callback],
+        resume: Path | None,
+        command: Sequence[str],
+    ) -> Path:
+        """Train, and return the run's folder. Nothing is written until every setting has passed."""
+        callbacks = self._callbacks(agent, extra)
+        trainer = self._trainer(choose_device(self.accelerator, agent), callbacks)
+        trainer_options.check(trainer)
+        plan.require_room_for_data(agent, trainer.strategy.root_device)
+        text, last, steps = self.config(agent), None, 0
+        if resume:
+            if (resume / "checkpoints/last.ckpt").exists():
+                last = resume / "checkpoints/last.ckpt"
+                saved = checkpoint.read(last)[checkpoint.KEY]
+                checkpoint.require_same_run(agent, saved)
+                steps = saved["env_steps"]
+                del saved
+            checkpoint.write_whole(resume / "config.yaml", lambda file: file.write(text.encode()))
+        folder = resume or folders.create(self.log_dir, name, {"config.yaml": text})
+        # A killed run may have logged past its checkpoint; TensorBoard drops those points.
+        purge = {"purge_step": steps + 1} if resume else {}
+        trainer.logger = TensorBoardLogger(folder, "", "", default_hp_metric=False, **purge)  # type: ignore[arg-type]
+        try:
+            trainer.fit(agent, ckpt_path=last, weights_only=True)
+        except ours.Interrupted:
+            again = shlex.join([*command, "--resume", str(folder)])
+            print(f"Saved at step {agent.env_steps:,}. Resume with: {again}", file=sys.stderr)
+            raise
+        solved = next((c for c in callbacks if isinstance(c, ours.StopWhenSolved)), None)
+        print(f"{_summarise(agent, solved, folder)} Files: {folder}")
+        return folder
+
+    def _callbacks(self, agent: Algorithm, extra: Sequence[Callback]) -> list[Callback]:
+        """The standard ones, except where `extra` has one of the same class."""
+        standard: list[Callback] = []
+        if self.threshold is not None or agent.task.threshold is not None:
+            standard.append(ours.StopWhenSolved(self.threshold))
+        standard += [ours.EpisodesCsv(), ours.PlotCurves(), ours.PlotProbabilities()]
+        standard.append(ours.RecordGif(at_episodes=self.gif_episodes))
+        if self.trainer.get("enable_progress_bar", True):
+            standard.insert(0, ours.StepsProgressBar())
+        chosen = [c for c in standard if not any(isinstance(own, type(c)) for own in extra)]
+        chosen += extra
+        for callback in chosen:
+            if isinstance(callback, ours.StopWhenSolved):
+                callback.stop &= self.stop_when_solved
+                callback.threshold = (
+                    callback.threshold if self.threshold is None else self.threshold
+                )
+        chosen = [c for c in chosen if self.media or not isinstance(c, MediaCallback)]
+        return [*chosen, ours.Checkpoints(every_seconds=self.checkpoint_seconds)]
+
+    def _trainer(self, device: str, callbacks: list[Callback]) -> Trainer:
+        options = {"devices": 1, "max_epochs": -1, "enable_model_summary": False} | self.trainer
+        options["enable_checkpointing"] = any(isinstance(c, Checkpoint) for c in callbacks)
+        try:
+            return Trainer(accelerator=device, callbacks=callbacks, logger=False, **options)
+        except (MisconfigurationException, TypeError, ValueError) as error:
+            raise UsageError(f"the Trainer refuses {self.trainer}: {error}") from None
+
+
+def _summarise(agent: Algorithm, solved: ours.StopWhenSolved | None, folder: Path) -> str:
+    """Write `summary.json`, and return the result in words."""
+    returns = agent.best().score().mean(1)
+    solved_at = solved.solved_at if solved else [None] * agent.seeds
+    summary = {
+        "env_steps": agent.env_steps,
+        "episodes": int(agent.session.episodes.counts().min()),
+        "train_seconds": round(agent.session.train_seconds, 3),
+        "solved_at": solved_at,
+        "eval_return": returns.tolist(),
+    }
+    text = json.dumps(summary, indent=2) + "\n"
+    checkpoint.write_whole(folder / "summary.json", lambda file: file.write(text.encode()))
+    steps = [n for n in solved_at if n is not None]
+    if agent.seeds > 1:
+        result = f"{len(steps)} of {agent.seeds} seeds solved in {agent.env_steps:,} steps"
+        score = f"median best return {np.median(returns):.1f}"
+    else:
+        result = (
+            f"Solved at step {steps[0]:,}" if steps else f"Not solved in {agent.env_steps:,} steps"
+        )
+        score = f"best return {returns[0]:.1f}"
+    result = result if solved else f"Trained for {agent.env_steps:,} steps"
+    return f"{result} ({summary['train_seconds']:.1f} s); {score} over 100 fresh episodes."

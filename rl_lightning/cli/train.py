@@ -1,0 +1,124 @@
+"""`main`, which turns any algorithm into a script, and `rl-lightning train`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+
+from rl_lightning import algorithms, recipes
+from rl_lightning.algorithms import Algorithm
+from rl_lightning.algorithms.settings import checked
+from rl_lightning.cli import config, console
+from rl_lightning.cli.flags import Flag, Parser, flags_of, layered, require_known
+from rl_lightning.cli.run import Run
+from rl_lightning.types import UsageError
+
+SOURCES = {
+    "config": Flag(None, "A YAML file of these settings. It replaces the tuned recipe."),
+    "resume": Flag(None, "A run folder to continue."),
+}
+MAIN_FLAGS = [
+    *("reward", "total_steps", "seed", "seeds", "accelerator", "lr", "hidden_sizes"),
+    *("stop_when_solved", "media", "log_dir", "config", "resume"),
+]
+
+
+def main(
+    algorithm: type[Algorithm],
+    *,
+    recipe: dict[str, Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+    argv: Sequence[str] | None = None,
+    **defaults: Any,
+) -> Algorithm:
+    """Train `algorithm` as a script, with a flag for each of its constructor's arguments.
+
+    Args:
+        algorithm: A built-in algorithm or a subclass.
+        recipe: Tuned settings. Flags beat them, and a `--config` replaces them.
+        callbacks: Added to the standard ones; each replaces any of its own class.
+        argv: The flags; those of the command line by default.
+        defaults: Settings beneath all others, such as `env`. They may be Python objects.
+    """
+    script = Path(sys.argv[0])
+    name = script.stem if script.suffix == ".py" else algorithm.__name__.lower()
+    argv = sys.argv[1:] if argv is None else argv
+    with console.tidy():
+        command = [sys.executable, str(script)]
+        return _train(algorithm, argv, defaults, recipe or {}, callbacks, name, command)
+
+
+def train(argv: Sequence[str]) -> None:
+    """`rl-lightning train ALGO ENV [flags]`."""
+    with console.tidy():
+        words = [word for word in argv[:2] if not word.startswith("-")]
+        wants_help = bool({"-h", "--help"} & set(argv))
+        if list(argv[:2]) != words or len(words) < 2:
+            if not wants_help:
+                raise UsageError("name an algorithm and an env: rl-lightning train dqn CartPole-v1")
+            algorithm = algorithms.find(argv[0] if words == argv[:1] else "dqn")
+            _parser(algorithm, {}, "rl-lightning train ALGO ENV").typed(["--help"])
+        algorithm, env = algorithms.find(words[0]), words[1]
+        name = f"{algorithm.__name__.lower()}_{env.rpartition(':')[2]}"
+        recipe, command = recipes.find(algorithm, env), ["rl-lightning", "train", *words]
+        _train(algorithm, [f"--env={env}", *argv[2:]], {}, recipe, (), name, command)
+
+
+def _parser(algorithm: type[Algorithm], tuned: dict[str, Any], command: str) -> Parser:
+    own = flags_of(algorithm)
+    flags = own | flags_of(Run) | SOURCES
+    flags |= {k: flags[k]._replace(default=v) for k, v in tuned.items() if k in flags}
+    parser = Parser(
+        f"{command} [--flag VALUE ...]",
+        f"Train {algorithm.__name__}. Built-in algorithms: {', '.join(algorithms.BUILT_IN)}.",
+    )
+    parser.add_flags("the flags that matter most", flags, MAIN_FLAGS)
+    parser.add_flags(algorithm.__name__, flags, own)
+    parser.add_flags("the run", flags)
+    parser.add_argument("--print_config", action="store_true", help="Print the settings and exit.")
+    return parser
+
+
+def _train(
+    algorithm: type[Algorithm],
+    argv: Sequence[str],
+    defaults: dict[str, Any],
+    recipe: dict[str, Any],
+    callbacks: Sequence[Callback],
+    name: str,
+    command: list[str],
+) -> Algorithm:
+    parser = _parser(algorithm, defaults | recipe, " ".join([Path(command[0]).name, *command[1:]]))
+    given = parser.typed(argv)
+    file, resume, only_print = (given.pop(k, None) for k in ("config", "resume", "print_config"))
+    if resume:
+        if file or "log_dir" in given:
+            raise UsageError("--resume keeps the run's own config and folder; drop the other flag")
+        resume = Path(resume).expanduser()
+        if not (file := resume / "config.yaml").is_file():
+            raise UsageError(f"{resume} is no run folder: it has no config.yaml")
+    if file:
+        recipe = read_config(file, algorithm, set(parser.names) - SOURCES.keys())
+    settings = layered(defaults, recipe, given)
+    options = {key: settings.pop(key) for key in flags_of(Run).keys() & settings}
+    run = Run(**checked(Run.__init__, (), options).kwargs)
+    if "env" in parser.names and settings.get("env") is None:
+        raise UsageError("name an environment with --env")
+    agent = algorithm(**settings)
+    if only_print:
+        print(run.config(agent), end="")
+    else:
+        run.fit(agent, name, callbacks, resume, command)
+    return agent
+
+
+def read_config(file: str | Path, algorithm: type[Algorithm], known: set[str]) -> dict[str, Any]:
+    """A config's settings, if they are all `known` and it is meant for this algorithm."""
+    settings = config.read(file)
+    named = str(settings.pop("algorithm", algorithm.__name__))
+    if named.lower() not in [parent.__name__.lower() for parent in algorithm.__mro__]:
+        raise UsageError(f"{file} is for the algorithm {named}, not {algorithm.__name__}")
+    require_known(settings, known, f"in {file}")
+    return settings

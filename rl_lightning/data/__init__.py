@@ -1,0 +1,1 @@
+"""From envs to minibatches: the collector, replay buffers and the IterableDatasets."""

@@ -1,0 +1,101 @@
+"""Stepping ordinary torch optimizers for a population, and inside a trace."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, optim
+from torch.overrides import TorchFunctionMode
+
+from rl_lightning.engine import torch_private
+from rl_lightning.engine.accelerate import Engine
+from rl_lightning.types import UsageError
+
+ELEMENTWISE = {
+    *(optim.Adadelta, optim.Adagrad, optim.Adam, optim.Adamax, optim.AdamW, optim.ASGD),
+    *(optim.NAdam, optim.RAdam, optim.RMSprop, optim.Rprop, optim.SGD),
+}
+TRACEABLE = {"foreach": False, "fused": False, "capturable": True}
+
+
+class _TensorFactors(TorchFunctionMode):
+    """SGD and RMSprop pass the learning rate where torch reads it out as a Python number."""
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        keyword = {"add_": "alpha", "addcdiv_": "value", "addcmul_": "value"}.get(func.__name__)
+        if keyword and isinstance(kwargs.get(keyword), Tensor):
+            args = (args[0], args[1] * kwargs.pop(keyword), *args[2:])
+        return func(*args, **kwargs)
+
+
+class Optimizers:
+    def __init__(
+        self,
+        optimizers: Sequence[optim.Optimizer],
+        engine: Engine,
+        seeds: int,
+        max_grad_norm: float | None,
+    ) -> None:
+        for optimizer in optimizers:
+            elementwise = getattr(optimizer, "elementwise", type(optimizer) in ELEMENTWISE)
+            if seeds > 1 and not elementwise:
+                raise UsageError(
+                    f"{type(optimizer).__name__} might mix the weights of different seeds. If it "
+                    "treats each number alone, as Adam does, set `elementwise = True` on its "
+                    "class; otherwise run with seeds=1"
+                )
+        self.optimizers, self.engine = optimizers, engine
+        self.seeds, self.max_grad_norm = seeds, max_grad_norm
+        # A trace reads each learning rate from a tensor, so that a schedule needs no new trace.
+        self.rates = [torch.zeros((), device=engine.device) for _ in self.groups]
+        self.options: list[dict[str, Any]] = [{} for _ in self.groups]
+        self.watched: list[Any] = []  # the Python state that a trace of `minimise` depends on
+
+    @property
+    def groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
+    def refresh(self) -> None:
+        """Let traces see what schedulers and callbacks have done to the optimizers."""
+        if not self.engine.compile:
+            return
+        for group, rate, options in zip(self.groups, self.rates, self.options, strict=True):
+            rate.fill_(group["lr"])
+            options.update({k: v for k, v in group.items() if k not in ("lr", "params")})
+        self.watched[:] = [self.options, *(optimizer.state for optimizer in self.optimizers)]
+        if self.engine.device.type != "cpu":
+            for optimizer in self.optimizers:
+                for state in optimizer.state.values():
+                    tensors = {k: v for k, v in state.items() if isinstance(v, Tensor)}
+                    state.update({k: v.to(self.engine.device) for k, v in tensors.items()})
+
+    def minimise(self, losses: Tensor, parameters: Sequence[Tensor]) -> None:
+        """One step down each member's loss `[S]`, moving only `parameters`."""
+        # No member's loss depends on another's weights, so the sum's gradient is each one's own.
+        found = torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
+        used = [(p, g.contiguous()) for p, g in zip(parameters, found) if g is not None]
+        if self.max_grad_norm is not None:
+            squares = sum(g.reshape(self.seeds, -1).square().sum(1) for _, g in used)
+            scale = (self.max_grad_norm / (squares**0.5 + 1e-6)).clamp(max=1).unsqueeze(1)
+            used = [(p, (g.reshape(self.seeds, -1) * scale).view_as(g)) for p, g in used]
+        for parameter, gradient in used:
+            parameter.grad = gradient
+        with self._traceable() if self.engine.tracing else contextlib.nullcontext():
+            for optimizer in self.optimizers:
+                optimizer.step()  # it passes over parameters that have no gradient
+        for parameter, _ in used:
+            parameter.grad = None
+
+    @contextlib.contextmanager
+    def _traceable(self) -> Iterator[None]:
+        originals = [dict(group) for group in self.groups]
+        for group, rate, options in zip(self.groups, self.rates, self.options):
+            group.update({k: v for k, v in TRACEABLE.items() if k in options}, lr=rate)
+        try:
+            with torch_private.compiling(), _TensorFactors():
+                yield
+        finally:
+            for group, original in zip(self.groups, originals):
+                group.update(original)

@@ -1,0 +1,71 @@
+"""Many independent agents in one module: stacked weights, and hooks mapped over them."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl_lightning.engine.python_state import blame
+from rl_lightning.engine.randomness import RandomStream
+from rl_lightning.types import UsageError, map_tensors
+
+
+def own_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """What each member has its own of: parameters and persistent buffers, tied ones once."""
+    persistent = module.state_dict(keep_vars=True)
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    return {name: tensor for name, tensor in tensors if name in persistent}
+
+
+def build(module: nn.Module, build_networks: Callable[[], None], seeds: range) -> None:
+    """Build the networks once for each seed and, for several, stack them along a new axis 0."""
+    members = []
+    for seed in seeds:
+        with RandomStream(seed, 0):
+            build_networks()
+        members.append(own_tensors(module))
+    if len(members) > 1:
+        for name, tensor in members[-1].items():
+            tensor.data = torch.stack([member[name].detach() for member in members])
+
+
+class _Caller(nn.Module):
+    """`functional_call` calls only `forward`; this one calls any hook."""
+
+    def __init__(self, agent: nn.Module) -> None:
+        super().__init__()
+        self.agent = agent
+
+    def forward(self, hook: Callable[..., Any], *args: Any) -> Any:
+        result = hook(*args)
+        return () if result is None else result
+
+
+class Population:
+    def __init__(self, module: nn.Module, size: int) -> None:
+        self.size = size
+        self.caller = _Caller(module)
+        self.tensors = own_tensors(self.caller)
+
+    def call(self, hook: Callable[..., Any], *args: Any) -> Any:
+        """Run `hook` for each member. Tensors in and out have an axis 0 that it never sees."""
+        if self.size == 1:  # vmap would triple the cost
+            result = hook(*map_tensors(lambda x: x[0], args))
+            return map_tensors(lambda x: x[None], result)
+
+        def one_member(tensors: dict[str, Tensor], *own: Any) -> Any:
+            return torch.func.functional_call(self.caller, tensors, (hook, *own))
+
+        try:
+            return torch.vmap(one_member, randomness="different")(self.tensors, *args)
+        except RuntimeError as error:
+            if not any(sign in str(error) for sign in ("vmap", "doesn't have storage")):
+                raise
+            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+            raise UsageError(
+                f"{blame(frames) or hook.__name__} can't be batched over seeds: "
+                f"{str(error).split('. ')[0]}. Use torch.where in place of `if`, masks and "
+                "`.item()`, or run with seeds=1"
+            ) from error

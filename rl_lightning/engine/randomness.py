@@ -1,0 +1,42 @@
+"""Private random streams for code that calls plain `torch.rand`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+CPU = torch.device("cpu")
+
+
+def get_state(device: torch.device) -> dict[str, Tensor]:
+    state = {"cpu": torch.get_rng_state()}
+    if device.type == "cuda":
+        state["cuda"] = torch.cuda.get_rng_state(device)
+    return state
+
+
+def set_state(state: dict[str, Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state["cuda"], device)
+
+
+class RandomStream:
+    """Inside `with`, torch's default generators continue this stream; outside, the caller's.
+
+    So hooks draw random numbers the ordinary way, and nothing else can disturb a run's.
+    """
+
+    def __init__(self, *key: int, device: torch.device = CPU) -> None:
+        seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+        self.device = device
+        self.state = {
+            d.type: torch.Generator(d).manual_seed(seed).get_state() for d in (CPU, device)
+        }
+
+    def __enter__(self) -> None:
+        self.outside = get_state(self.device)
+        set_state(self.state, self.device)
+
+    def __exit__(self, *_: object) -> None:
+        self.state = get_state(self.device)
+        set_state(self.outside, self.device)

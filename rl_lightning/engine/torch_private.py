@@ -1,0 +1,110 @@
+"""Every use of torch's private API. `tests/test_engine.py` holds torch to what is assumed here."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+
+
+class Recorder(TorchDispatchMode):
+    """Runs tensor operations and writes them into an FX graph, below autograd and vmap.
+
+    A tensor that no recorded operation made becomes an input of the graph. That is how weights,
+    optimizer state and buffers get in, without the traced code having to list them.
+    """
+
+    def __init__(self, args: Sequence[Tensor], refuse: Callable[[str], None]) -> None:
+        super().__init__()
+        self.refuse = refuse
+        self.graph = fx.Graph()
+        self.body = self.graph.call_function(operator.pos, (0,))  # inputs go before this mark
+        self.nodes: dict[Tensor, fx.Node] = {}  # tensors hash by identity
+        self.inputs: list[Tensor] = []
+        self.originals: list[Tensor] = []
+        for tensor in args:
+            self.node(tensor)
+
+    def node(self, tensor: Tensor) -> fx.Node:
+        if tensor not in self.nodes:
+            with self.graph.inserting_before(self.body):
+                self.nodes[tensor] = self.graph.placeholder(f"input_{len(self.inputs)}")
+            self.inputs.append(tensor)
+            self.originals.append(tensor.detach().clone())
+        return self.nodes[tensor]
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "profiler":
+            return op(*args, **kwargs)
+        if torch.Tag.data_dependent_output in op.tags:
+            self.refuse("reads a tensor's value in Python, by `.item()` or an `if`")
+        elif _shape_depends_on_data(op, args):
+            self.refuse("makes a tensor whose shape depends on data, as a boolean mask does")
+        arguments = fx.node.map_aggregate(
+            (args, kwargs), lambda x: self.node(x) if isinstance(x, Tensor) else x
+        )
+        if op is aten.lift_fresh.default:  # `torch.tensor(...)`: a new tensor on each call
+            op = aten.clone.default
+        result = op(*args, **kwargs)
+        node = self.graph.call_function(op, *arguments)
+        if isinstance(result, Tensor):
+            self.nodes[result] = node
+        elif isinstance(result, tuple | list):
+            for i, item in enumerate(result):
+                if isinstance(item, Tensor):
+                    self.nodes[item] = self.graph.call_function(operator.getitem, (node, i))
+        return result
+
+    def finish(self, outputs: Sequence[Tensor]) -> fx.GraphModule:
+        self.graph.output(tuple(self.node(tensor) for tensor in outputs))
+        self.graph.erase_node(self.body)
+        return fx.GraphModule(torch.nn.Module(), self.graph)
+
+
+def _shape_depends_on_data(op: Any, args: Any) -> bool:
+    if op is aten.index.Tensor:
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return torch.Tag.dynamic_output_shape in op.tags
+
+
+def inductor(graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool) -> Callable[..., Any]:
+    """Compile a graph, through Inductor's on-disk cache."""
+    from torch._inductor import compile as compile_graph
+
+    options: dict[str, Any] = {
+        "fallback_random": True,  # draw the very numbers that eager code draws
+        "size_asserts": False,  # the caller checks shapes once a block
+        "alignment_asserts": False,
+    }
+    if on_cpu:
+        options |= {"cpp_wrapper": True, "compile_threads": 1}
+    with torch.no_grad():
+        return compile_graph(graph, list(inputs), options=options)
+
+
+def has_compiler() -> bool:
+    """Is there a C++ compiler that Inductor can use?"""
+    from torch._inductor import cpp_builder
+
+    try:
+        cpp_builder.get_cpp_compiler()
+    except RuntimeError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Make `torch.compiler.is_compiling()` true: optimizers then keep their step count a tensor."""
+    before = torch.compiler._is_compiling_flag
+    torch.compiler._is_compiling_flag = True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag = before

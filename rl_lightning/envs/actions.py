@@ -1,0 +1,185 @@
+"""Maps from the actions that a policy chooses to those that an env takes.
+
+A policy chooses an index from 0 (`[B]`), several indices (`[B, K]`), or numbers that span
+`[-1, 1]` (`[B, K]`). Whatever it chooses, the mapped action lies inside the env's space.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rl_lightning.envs.spaces import UNBOUNDED
+from rl_lightning.types import UsageError
+
+MAX_CHOICES = 10_000
+
+
+class Actions(nn.Module):
+    """Calling it turns a policy's actions into tensors in the env's own units and shape."""
+
+    def __init__(self, space: Any, choices: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.space = space
+        self.choices = choices  # how many options each index has; empty if continuous
+        self.shape = shape  # of one action, as a policy gives it
+        self.size = math.prod(shape)
+
+    @property
+    def continuous(self) -> bool:
+        return not self.choices
+
+    def keep(self, **arrays: Any) -> None:
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.as_tensor(array), persistent=False)
+
+    def from_floats(self, stored: Tensor) -> Tensor:
+        """A policy's actions, from the `[..., size]` floats as which they are stored."""
+        action = stored if self.continuous else stored.long()
+        return action if self.shape else action.squeeze(-1)
+
+    def converter(self) -> Callable[[Any], Any]:
+        """A function from one mapped action, as an array, to what `env.step` takes."""
+        space = self.space
+        if isinstance(space, spaces.Discrete):
+            return int
+        if isinstance(space, spaces.Box) and space.dtype != np.float32:
+            # A bound may have no exact float32.
+            return lambda action: np.array(np.clip(action, space.low, space.high), space.dtype)
+        return lambda action: np.array(action, space.dtype)
+
+
+class Indices(Actions):
+    """Discrete, MultiDiscrete and MultiBinary spaces."""
+
+    start: Tensor
+
+    def __init__(self, space: Any) -> None:
+        counts = getattr(space, "nvec", 2 if isinstance(space, spaces.MultiBinary) else None)
+        choices = np.broadcast_to(space.n if counts is None else counts, space.shape).ravel()
+        super().__init__(space, tuple(choices.tolist()), choices.shape if space.shape else ())
+        self.keep(start=np.array(getattr(space, "start", 0), np.int64))
+
+    def forward(self, action: Tensor) -> Tensor:
+        if len(self.space.shape) > 1:
+            action = action.unflatten(-1, self.space.shape)
+        return action + self.start
+
+
+class Numbers(Actions):
+    """Box spaces. `[-1, 1]` spans a bounded dimension; an unbounded one passes through."""
+
+    low: Tensor
+    high: Tensor
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space, (), (math.prod(space.shape),))
+        low, high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
+        known = (low > -UNBOUNDED) & (high < UNBOUNDED)
+        self.bounded = bool(known.all())
+        self.whole = not np.issubdtype(space.dtype, np.floating)
+        bottom, top = np.where(known, low, -1), np.where(known, high, 1)
+        arrays = {"centre": (top + bottom) / 2, "radius": (top - bottom) / 2}
+        arrays |= {"low": low, "high": high}
+        self.keep(**{name: torch.tensor(array).float() for name, array in arrays.items()})
+
+    def forward(self, action: Tensor) -> Tensor:
+        values = (self.centre + self.radius * action).nan_to_num().clamp(self.low, self.high)
+        values = values.round() if self.whole else values
+        return values.reshape(action.shape[:-1] + self.space.shape)
+
+
+class Table(Actions):
+    """Every combination of another map's options, as one index."""
+
+    table: Tensor
+
+    def __init__(self, inner: Actions, bins: int) -> None:
+        counts = inner.choices or (bins,) * inner.size
+        if math.prod(counts) > MAX_CHOICES:
+            raise UsageError(
+                f"{inner.space} makes more than {MAX_CHOICES:,} combined actions, too many for "
+                "one Q-value each; use PPO or SAC, or fewer action_bins"
+            )
+        super().__init__(inner.space, (math.prod(counts),), ())
+        options = torch.tensor(list(itertools.product(*map(range, counts))))
+        self.keep(table=inner(options * 2 / (bins - 1) - 1 if inner.continuous else options))
+
+    def forward(self, action: Tensor) -> Tensor:
+        return self.table[action]
+
+
+def native(space: spaces.Space) -> Actions:
+    """The space as it is: indices or numbers."""
+    if isinstance(space, spaces.Box):
+        return Numbers(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return Indices(space)
+    raise UsageError(
+        f"actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {space}; "
+        "wrap the env in gymnasium.wrappers.TransformAction"
+    )
+
+
+def bounded(space: spaces.Space) -> Actions:
+    """Numbers within bounds, for algorithms that squash their actions."""
+    actions = native(space)
+    if not isinstance(actions, Numbers):
+        raise UsageError(f"this algorithm needs Box actions, not {space}; use DQN or PPO")
+    if not actions.bounded:
+        raise UsageError(
+            f"this algorithm needs bounded actions, not {space}; use PPO, or bound them "
+            "with gymnasium.wrappers.TransformAction"
+        )
+    return actions
+
+
+def enumerated(space: spaces.Space, bins: int | None) -> Actions:
+    """One index. Each dimension of a Box is cut into `bins` values, end points included."""
+    if isinstance(space, spaces.Box):
+        if bins is None:
+            raise UsageError(
+                f"this algorithm needs discrete actions, not {space}; set action_bins "
+                "(such as --action_bins 5), or use SAC, TD3 or PPO"
+            )
+        return Table(bounded(space), bins)
+    if bins is not None:
+        raise UsageError(f"action_bins is for Box actions, and these are {space}; leave it unset")
+    return native(space) if isinstance(space, spaces.Discrete) else Table(native(space), 0)
+
+
+KNOWN_NAMES = {
+    "Acrobot": ["torque -1", "no torque", "torque +1"],
+    "Blackjack": ["stick", "hit"],
+    "CartPole": ["left", "right"],
+    "CliffWalking": ["up", "right", "down", "left"],
+    "FrozenLake": ["left", "down", "right", "up"],
+    "LunarLander": ["idle", "left engine", "main engine", "right engine"],
+    "MountainCar": ["left", "coast", "right"],
+}
+
+
+def names(actions: Actions, env_name: str) -> list[str]:
+    """A label for each option of each index, or for each continuous dimension."""
+    env_name = env_name.partition("-")[0]
+    if isinstance(actions, Table):
+        word = "torque" if env_name == "Pendulum" else "action"
+        rows = actions.table.reshape(len(actions.table), -1).tolist()
+        return [f"{word} {', '.join(f'{value:g}' for value in row)}" for row in rows]
+    if actions.continuous:
+        return [f"action[{i}]" for i in range(actions.size)]
+    starts = np.broadcast_to(getattr(actions.space, "start", 0), actions.space.shape).ravel()
+    numbered = [
+        f"action[{i}] = {start + option}" if actions.shape else f"action {start + option}"
+        for i, (count, start) in enumerate(zip(actions.choices, starts))
+        for option in range(count)
+    ]
+    known = KNOWN_NAMES.get(env_name, [])
+    return known if len(known) == len(numbered) else numbered

@@ -1,0 +1,146 @@
+"""Any Gymnasium env behind the batched interface."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_lightning.engine import Engine
+from rl_lightning.envs.actions import Actions
+from rl_lightning.envs.batched import Envs, Policy
+from rl_lightning.envs.group import EnvGroup, WorkerGroup
+from rl_lightning.envs.task import Task
+
+log = logging.getLogger(__name__)
+
+CHUNK = 256  # steps of whole episodes that are handed over at a time
+
+
+class GymnasiumEnvs(Envs):
+    """Each episode is reset with a seed of its own, and its actions are remembered.
+
+    Replaying them restores an env exactly, which pickling doesn't: Box2D's envs refuse to be
+    pickled, and MuJoCo's lose their state.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        shape: tuple[int, int],
+        policy: Policy,
+        actions: Actions,
+        engine: Engine,
+        name: str,
+        seed: int = 0,
+        workers: int = 0,
+    ) -> None:
+        self.task, self.shape, self.policy, self.actions = task, shape, policy, actions
+        self.device, self.convert = engine.device, actions.converter()
+        self.everyone = list(range(shape[0] * shape[1]))
+        self.group = WorkerGroup(task, workers) if workers else EnvGroup(task)
+        streams = [np.random.SeedSequence([seed + s, 1]) for s in range(shape[0])]
+        self.seeds = [int(n) for stream in streams for n in stream.generate_state(shape[1])]
+        self.history: list[list[Any]] = [[] for _ in self.everyone]  # this episode's actions
+        self.obs = np.zeros((len(self.everyone), task.obs_size), np.float32)
+        self.obs_tensor = torch.from_numpy(self.obs).view(*shape, -1)  # shares its memory
+        self.started = False
+        self.act = engine.accelerate(self._act, name)
+
+    def _act(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        action = self.policy(obs).flatten(0, 1)
+        return action.reshape(len(action), -1), self.actions(action)
+
+    def _reset(self, numbers: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        for i, number in enumerate(numbers):
+            self.seeds[number] = seeds[i] if seeds else (self.seeds[number] + 1) % 2**31
+            self.history[number] = []
+        self.obs[numbers] = self.group.reset_some([(n, self.seeds[n]) for n in numbers])
+
+    def _step(self, act: Callable[..., Any], numbers: list[int], rows: np.ndarray) -> list[int]:
+        """Step these envs, fill in their `rows` `[S * E, W]`, and return those that ended."""
+        size = self.task.obs_size
+        chosen, mapped = act(self.obs_tensor.to(self.device))
+        env_actions = mapped.numpy(force=True)
+        for number in numbers:
+            self.history[number].append(env_actions[number])
+        results = self.group.step_some([(n, self.convert(env_actions[n])) for n in numbers])
+        which = slice(None) if len(numbers) == len(self.everyone) else numbers
+        rows[:, :size], rows[:, size : -size - 3] = self.obs, chosen.numpy(force=True)
+        rows[which, -size - 3 :] = results
+        self.obs[which] = results[:, :size]
+        return [n for n, flags in zip(numbers, results[:, -2:].tolist()) if any(flags)]
+
+    def _rows(self, steps: int) -> np.ndarray:
+        width = 2 * self.task.obs_size + self.actions.size + 3
+        return np.zeros((steps, len(self.everyone), width), np.float32)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).unflatten(1, self.shape).to(self.device)
+
+    def rollout(self, steps: int) -> Tensor:
+        if not self.started:
+            self._reset(self.everyone)
+            self.started = True
+        act, rows = self.act.bind(self.obs_tensor.to(self.device)), self._rows(steps)
+        for row in rows:
+            if finished := self._step(act, self.everyone, row):
+                self._reset(finished)
+        return self._tensor(rows)
+
+    def episodes(
+        self, starts: list[int] | None = None, members: np.ndarray | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        width = self.shape[1]
+        playing = [n for n in self.everyone if members is None or members[n // width]]
+        self._reset(playing, starts and [starts[n % width] for n in playing])
+        act = self.act.bind(self.obs_tensor.to(self.device))
+        while playing:
+            rows = self._rows(min(CHUNK, self.task.time_limit))
+            valid = np.zeros(rows.shape[:2], bool)
+            steps = 0
+            while playing and steps < len(rows):
+                valid[steps][playing] = True
+                if finished := set(self._step(act, playing, rows[steps])):
+                    playing = [n for n in playing if n not in finished]
+                steps += 1
+            yield self._tensor(rows[:steps]), self._tensor(valid[:steps])
+
+    def state_dict(self) -> dict[str, Any]:
+        history = [torch.from_numpy(np.array(actions)) for actions in self.history]
+        return {
+            "seeds": list(self.seeds),
+            "history": history if self.started else None,
+            "obs": self.obs_tensor.clone(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> Tensor:
+        self.seeds, self.started = list(state["seeds"]), state["history"] is not None
+        lost = np.zeros(len(self.everyone), bool)
+        if self.started:
+            self._reset(self.everyone, state["seeds"])
+            for number, actions in enumerate(state["history"]):
+                lost[number] = not self._replay(number, actions.numpy(force=True))
+            lost |= (self.obs_tensor != state["obs"].cpu()).any(-1).flatten().numpy()
+        if lost.any():
+            log.warning(
+                f"{self.task.name} can't be restored to the middle of its episode: the same seed "
+                "and actions led somewhere else. Beginning a new episode."
+            )
+            self._reset(np.flatnonzero(lost).tolist())
+        return self._tensor(lost[None])[0]
+
+    def _replay(self, number: int, actions: np.ndarray) -> bool:
+        """Play an unfinished episode's actions again. False if it ends, as it didn't before."""
+        for action in actions:
+            result = self.group.step_some([(number, self.convert(action))])[0]
+            self.obs[number] = result[:-3]
+            if result[-2:].any():
+                return False
+        self.history[number] = list(actions)
+        return True
+
+    def close(self) -> None:
+        self.group.close()

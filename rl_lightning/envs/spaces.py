@@ -1,0 +1,129 @@
+"""Observation spaces as flat float vectors and back, and spaces as plain data."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rl_lightning.types import UsageError
+
+UNBOUNDED = 1e9  # envs write "no bound" as infinity, or as the largest number of their dtype
+
+
+def flattener(space: spaces.Space) -> Callable[[Any], Any]:
+    """Gymnasium's flattening, looked up once. The result may share the env's own array."""
+    if isinstance(space, spaces.Box):
+        return np.ravel
+    return functools.partial(spaces.flatten, space)
+
+
+def unflatten(space: spaces.Space, flat: Tensor) -> Any:
+    """Undo Gymnasium's flattening on `[..., D]`: tensors, nested as the env nests its values."""
+    lead = flat.shape[:-1]
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        values = flat.reshape(*lead, *space.shape)
+        return values if np.issubdtype(space.dtype, np.floating) else values.long()
+    if isinstance(space, spaces.Discrete):
+        return flat.argmax(-1) + int(space.start)
+    if isinstance(space, spaces.MultiDiscrete):
+        one_hots = flat.split(space.nvec.ravel().tolist(), -1)
+        numbers = [part.argmax(-1) + int(start) for part, start in zip(one_hots, space.start.flat)]
+        return torch.stack(numbers, -1).reshape(*lead, *space.shape)
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        inner = list(space.values() if isinstance(space, spaces.Dict) else space)
+        parts = map(unflatten, inner, flat.split([spaces.flatdim(s) for s in inner], -1))
+        return dict(zip(space.keys(), parts)) if isinstance(space, spaces.Dict) else tuple(parts)
+    return flat  # Text and OneOf have no tensor form but the flat one
+
+
+class ObservationScaling(nn.Module):
+    """`(obs - centre) / scale`, on flat observations."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        scale: Literal["bounds"] | Sequence[float] | None,
+        centre: Sequence[float] | None,
+    ) -> None:
+        super().__init__()
+        size = spaces.flatdim(space)
+        values = {"centre": np.zeros(size), "scale": np.ones(size)}
+        if scale == "bounds":
+            low, high = _bounds(space)
+            known = (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)
+            low, high = np.where(known, low, -1), np.where(known, high, 1)
+            values = {"centre": (high + low) / 2, "scale": (high - low) / 2}
+        elif scale is not None:
+            values["scale"] = np.array(scale)
+        if centre is not None:
+            values["centre"] = np.array(centre)
+        for name, value in values.items():
+            if value.shape != (size,):
+                raise UsageError(f"obs_{name} needs {size} numbers, one for each observed value")
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return (obs - self.centre) / self.scale
+
+
+def _bounds(space: spaces.Space) -> np.ndarray:
+    """`[2, D]`. One-hot and binary values count as unbounded, so that they stay 0 and 1."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        inner = space.values() if isinstance(space, spaces.Dict) else space
+        return np.concatenate([_bounds(s) for s in inner], axis=1)
+    if isinstance(space, spaces.Box | spaces.Text):
+        box: Any = spaces.flatten_space(space)
+        return np.array([box.low, box.high], dtype=np.float64)
+    return np.array([[-np.inf], [np.inf]]).repeat(spaces.flatdim(space), axis=1)
+
+
+def describe(space: Any) -> list[Any]:
+    """A space as lists, numbers and text, which a checkpoint can hold and `rebuild` reads."""
+    match space:
+        case spaces.Box():
+            return ["Box", space.low.tolist(), space.high.tolist(), str(space.dtype)]
+        case spaces.Discrete():
+            return ["Discrete", int(space.n), int(space.start)]
+        case spaces.MultiDiscrete():
+            return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist(), str(space.dtype)]
+        case spaces.MultiBinary():
+            return ["MultiBinary", [int(size) for size in space.shape]]
+        case spaces.Text():
+            return ["Text", space.max_length, space.min_length, "".join(space.character_list)]
+        case spaces.Dict():
+            return ["Dict", [[key, describe(inner)] for key, inner in space.items()]]
+        case spaces.Tuple() | spaces.OneOf():
+            kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
+            return [kind, [describe(inner) for inner in space.spaces]]
+    raise UsageError(
+        f"the space {space} has no fixed size; wrap the env so that it has one "
+        "(gymnasium.wrappers.TransformObservation, TransformAction)"
+    )
+
+
+def rebuild(description: list[Any]) -> spaces.Space:
+    match description:
+        case ["Box", low, high, dtype]:
+            return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+        case ["Discrete", n, start]:
+            return spaces.Discrete(n, start=start)
+        case ["MultiDiscrete", nvec, start, dtype]:
+            return spaces.MultiDiscrete(nvec, dtype=dtype, start=start)
+        case ["MultiBinary", shape]:
+            return spaces.MultiBinary(shape)
+        case ["Text", longest, shortest, characters]:
+            return spaces.Text(longest, min_length=shortest, charset=characters)
+        case ["Dict", items]:
+            return spaces.Dict([(key, rebuild(inner)) for key, inner in items])
+        case ["Tuple", parts]:
+            return spaces.Tuple(map(rebuild, parts))
+        case ["OneOf", parts]:
+            return spaces.OneOf(map(rebuild, parts))
+    raise UsageError(f"{description!r} describes no space")

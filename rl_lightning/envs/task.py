@@ -1,0 +1,171 @@
+"""A task: how to make its env, and the facts about it that hold without making one."""
+
+import functools
+import logging
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers import TimeLimit
+
+from rl_lightning import user_code
+from rl_lightning.envs import spaces
+from rl_lightning.envs.classic import PHYSICS, Physics
+from rl_lightning.types import EnvLike, UsageError
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TIME_LIMIT = 1_000
+MAX_OBSERVATION_SIZE = 1_000_000
+THRESHOLDS = {"Pendulum-v1": -170.0}  # for envs that Gymnasium gives none
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str  # the id, or the factory's name
+    observation_space: gym.Space
+    action_space: gym.Space
+    time_limit: int
+    threshold: float | None  # the return that counts as solved
+    source: EnvLike | None  # None if read from a checkpoint that names the user's code
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, env: EnvLike, kwargs: dict[str, Any] | None = None, time_limit: int | None = None
+    ) -> "Task":
+        """Make the env once, check that it can be trained on, and note its facts."""
+        kwargs = kwargs or {}
+        name = env if isinstance(env, str) else getattr(env, "__name__", "env").strip("<>")
+        if isinstance(env, str) and user_code.is_reference(env):
+            name, env = env.rpartition(":")[2], user_code.fetch(env)
+        with _make(env, kwargs, time_limit) as made:
+            spaces.describe(made.observation_space)
+            if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:
+                raise UsageError(
+                    f"observations flatten to {size:,} numbers; the limit is "
+                    f"{MAX_OBSERVATION_SIZE:,}"
+                )
+            if not isinstance(env, str):
+                with _make(env, kwargs, time_limit) as second:
+                    if second.unwrapped is made.unwrapped:
+                        raise UsageError(f"{name} must return a new env each time it is called")
+            own_limit = _time_limit(made)
+            if time_limit and own_limit and own_limit < time_limit:
+                raise UsageError(
+                    f"max_episode_steps is {time_limit}, but the env that {name} returns stops at "
+                    f"{own_limit}; raise the limit in that function"
+                )
+            if not (time_limit or own_limit):
+                log.warning(
+                    f"{name} has no time limit, so episodes are capped at {DEFAULT_TIME_LIMIT:,} "
+                    "steps; set max_episode_steps to change that."
+                )
+            spec = made.unwrapped.spec
+            return cls(
+                name,
+                made.observation_space,
+                made.action_space,
+                time_limit or own_limit or DEFAULT_TIME_LIMIT,
+                THRESHOLDS.get(spec.id, spec.reward_threshold) if spec else None,
+                env,
+                kwargs,
+            )
+
+    @functools.cached_property
+    def obs_size(self) -> int:
+        return gym.spaces.flatdim(self.observation_space)
+
+    @property
+    def physics(self) -> Physics | None:
+        """The tensor version, if this is one of its ids and nothing about it was modified."""
+        physics = PHYSICS.get(self.name)
+        if physics is None or self.source != self.name or self.kwargs:
+            return None
+        spec = gym.spec(self.name)
+        modified = spec.kwargs or spec.additional_wrappers
+        return physics if spec.entry_point == physics.entry_point and not modified else None
+
+    def require_source(self) -> EnvLike:
+        if self.source is None:
+            raise UsageError(
+                f"this agent was trained on {self.name}, which is your own code, and a checkpoint "
+                "never runs code; give the environment again with env= or --env"
+            )
+        return self.source
+
+    def make(self, render: bool = False) -> gym.Env:
+        """A new env with the time limit, set to render images if asked and if it can."""
+        env = _make(self.require_source(), self.kwargs, self.time_limit)
+        if render and "rgb_array" in env.metadata.get("render_modes", ()):
+            if isinstance(self.source, str):
+                env.close()
+                kwargs = self.kwargs | {"render_mode": "rgb_array"}
+                env = _make(self.source, kwargs, self.time_limit)
+            else:
+                env.unwrapped.render_mode = "rgb_array"
+        return env if _time_limit(env) == self.time_limit else TimeLimit(env, self.time_limit)
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data for a checkpoint."""
+        return {
+            "name": self.name,
+            "observation_space": spaces.describe(self.observation_space),
+            "action_space": spaces.describe(self.action_space),
+            "time_limit": self.time_limit,
+            "threshold": None if self.threshold is None else float(self.threshold),
+            "is_id": isinstance(self.source, str),
+        }
+
+    @classmethod
+    def rebuild(cls, description: dict[str, Any], kwargs: dict[str, Any] | None) -> "Task":
+        """The inverse of `describe`. It can make envs only from an id that is registered already.
+
+        Any other source would mean importing what the checkpoint names. `kwargs` is `None` if
+        the env's couldn't be stored.
+        """
+        task = cls(
+            description["name"],
+            spaces.rebuild(description["observation_space"]),
+            spaces.rebuild(description["action_space"]),
+            description["time_limit"],
+            description["threshold"],
+            source=None,
+        )
+        if description["is_id"] and task.name in gym.registry and kwargs is not None:
+            return replace(task, source=task.name, kwargs=kwargs)
+        return task
+
+
+def _make(source: Any, kwargs: dict[str, Any], time_limit: int | None) -> gym.Env:
+    if isinstance(source, str):
+        try:
+            return gym.make(source, time_limit, disable_env_checker=True, **kwargs)
+        except (gym.error.Error, ModuleNotFoundError) as error:
+            raise UsageError(f"can't make the environment {source!r}: {error}") from error
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise UsageError(f"env_kwargs don't fit {source}: {error}") from error
+    if not callable(source):
+        raise UsageError(
+            f"env must be a Gymnasium id or a function that returns a new env, not {source!r}; "
+            "training and evaluation each need their own, so pass `lambda: MyEnv()`"
+        )
+    env = source(**kwargs)
+    if not isinstance(env, gym.Env):
+        raise UsageError(
+            f"the env function returned a {type(env).__name__}, which is no gymnasium.Env. Return "
+            "one single env; if it is written for the old `gym`, port it to Gymnasium (step "
+            "returns five values) or wrap it with the shimmy package"
+        )
+    return env
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, TimeLimit):
+            limits.append(env._max_episode_steps)  # `spec` shows it only for registered envs
+        env = env.env
+    return min(limits, default=None)

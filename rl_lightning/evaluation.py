@@ -1,0 +1,57 @@
+"""Greedy episodes, scored on the environment's own reward and played on envs of their own."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_lightning.engine import Engine, RandomStream
+from rl_lightning.envs.actions import Actions
+from rl_lightning.envs.adapter import GymnasiumEnvs
+from rl_lightning.envs.batched import REWARD, Envs, Policy
+from rl_lightning.envs.task import Task
+from rl_lightning.envs.tensor import TensorEnvs
+
+SELECTION_STARTS = 1_000_000
+"""Evaluation during training resets with seeds from here up. Final scores use seeds from 0."""
+
+MAX_OPEN_ENVS = 256  # real envs can be large, so many episodes are played in rounds
+
+
+class Evaluator:
+    """Every seed of a population plays the same starts, at every evaluation."""
+
+    def __init__(
+        self, task: Task, seeds: int, policy: Policy, actions: Actions, engine: Engine, tensor: bool
+    ) -> None:
+        self.task, self.seeds, self.policy, self.actions = task, seeds, policy, actions
+        self.engine, self.physics = engine, task.physics if tensor else None
+        self.envs: dict[int, Envs] = {}
+
+    @torch.no_grad()
+    def returns(self, episodes: int, first_start: int, members: np.ndarray | None = None) -> Tensor:
+        """True returns `[S, episodes]`; they mean nothing for seeds that `members` leaves out."""
+        starts = list(range(first_start, first_start + episodes))
+        width = episodes if self.physics else max(1, min(MAX_OPEN_ENVS // self.seeds, 50))
+        with RandomStream(first_start, device=self.engine.device):
+            rounds = [self._play(starts[i : i + width], members) for i in range(0, episodes, width)]
+        return torch.cat(rounds, 1).cpu()
+
+    def _play(self, starts: list[int], members: np.ndarray | None) -> Tensor:
+        chunks = self._envs(len(starts)).episodes(starts, members)
+        paid = [
+            torch.where(valid, rows[..., REWARD], 0.0).double().sum(0) for rows, valid in chunks
+        ]
+        return torch.stack(paid).sum(0)
+
+    def _envs(self, width: int) -> Envs:
+        if width not in self.envs:
+            player = ((self.seeds, width), self.policy, self.actions, self.engine, "evaluation")
+            if self.physics:
+                self.envs[width] = TensorEnvs(self.physics, self.task.time_limit, *player)
+            else:
+                self.envs[width] = GymnasiumEnvs(self.task, *player)
+        return self.envs[width]
+
+    def close(self) -> None:
+        while self.envs:
+            self.envs.popitem()[1].close()

@@ -1,0 +1,112 @@
+"""The network-free maths of reinforcement learning. Time, where there is any, is axis 0."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from rl_lightning.types import Transition
+
+Schedule = Callable[[int], float]
+"""A value for each count of environment steps."""
+
+
+def td_target(
+    reward: Tensor, discount: Tensor | float, terminated: Tensor, next_value: Tensor
+) -> Tensor:
+    """`r + discount * V(s')`. Only termination cuts the bootstrap; a time limit does not."""
+    return torch.where(terminated, reward, reward + discount * next_value)
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[..., index]` row by row: `[..., A]` and `[...]` give `[...]`."""
+    return values.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+
+
+def backward_sum(terms: Tensor, carry: Tensor) -> Tensor:
+    """Solve `x[t] = terms[t] + carry[t] * x[t + 1]`, with `x = 0` past the end.
+
+    Each pass doubles how far ahead `x[t]` has summed, so `T` steps take log2(T) passes.
+    """
+    reach = 1
+    while reach < len(terms):
+        terms = torch.cat([terms[:-reach] + carry[:-reach] * terms[reach:], terms[-reach:]])
+        carry = torch.cat([carry[:-reach] * carry[reach:], carry[-reach:]])
+        reach *= 2
+    return terms
+
+
+def discounted_returns(reward: Tensor, done: Tensor, gamma: float) -> Tensor:
+    """`G[t] = r[t] + gamma * G[t + 1]` within each episode. Shapes `[T, ...]`."""
+    return backward_sum(reward, gamma * ~done)
+
+
+def gae(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    lam: float,
+) -> Tensor:
+    """Generalised advantage estimates (Schulman et al. 2016, eq. 16). Shapes `[T, ...]`."""
+    td_error = td_target(reward, gamma, terminated, next_value) - value
+    return backward_sum(td_error, gamma * lam * ~(terminated | truncated))
+
+
+def n_step(steps: Transition, gamma: float, n: int) -> tuple[Transition, Tensor]:
+    """Stretch each step over the next `n` (Sutton and Barto, eq. 7.1). Shapes `[T, ...]`.
+
+    A stretch stops short at the end of its episode or of the data. Returns the stretched
+    transitions and `gamma ** k`, where `k` is the number of steps that each one spans.
+    """
+    reward, next_obs, terminated, truncated = steps[2:]
+    discount = torch.full_like(reward, gamma)
+    time = torch.arange(len(reward), device=reward.device).view(-1, *[1] * (reward.ndim - 1))
+    for k in range(1, n):
+        extend = ~(terminated | truncated) & (time + k < len(reward))
+        reward = torch.where(extend, reward + discount * steps.reward.roll(-k, 0), reward)
+        discount = torch.where(extend, discount * gamma, discount)
+        next_obs = torch.where(extend.unsqueeze(-1), steps.next_obs.roll(-k, 0), next_obs)
+        terminated = terminated | (extend & steps.terminated.roll(-k, 0))
+        truncated = truncated | (extend & steps.truncated.roll(-k, 0))
+    return Transition(steps.obs, steps.action, reward, next_obs, terminated, truncated), discount
+
+
+def standardize(values: Tensor, valid: Tensor) -> Tensor:
+    """Zero mean and unit sample deviation along axis 0, over the `valid` entries alone."""
+    count = valid.sum(0)
+    centred = (values - (values * valid).sum(0) / count) * valid
+    deviation = (centred.square().sum(0) / (count - 1).clamp(min=1)).sqrt()
+    return centred / (deviation + 1e-9)
+
+
+def huber(error: Tensor) -> Tensor:
+    """Quadratic within 1 of zero and linear beyond, elementwise."""
+    clipped = error.detach().clamp(-1, 1)
+    return clipped * (error - 0.5 * clipped)
+
+
+def quantile_huber(quantiles: Tensor, targets: Tensor) -> Tensor:
+    """The quantile regression loss (Dabney et al. 2018, eq. 10): `[B, N]`, `[B, M]` to `[B]`."""
+    count = quantiles.shape[-1]
+    levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
+    error = targets.unsqueeze(-2) - quantiles.unsqueeze(-1)  # [B, N, M]
+    asymmetry = torch.where(error < 0, 1 - levels.unsqueeze(-1), levels.unsqueeze(-1))
+    return (asymmetry * huber(error)).mean(-1).sum(-1)
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's objective (Schulman et al. 2017, eq. 7), elementwise."""
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def linear_schedule(start: float, end: float, steps: int, delay: int = 0) -> Schedule:
+    """Hold `start` for `delay` steps, move evenly to `end` over `steps`, and stay there."""
+    return lambda step: start + (end - start) * min(max(step - delay, 0) / steps, 1)
+
+
+def exponential_schedule(start: float, end: float, rate: float, delay: int = 0) -> Schedule:
+    """Hold `start` for `delay` steps, then multiply by `rate` each step, down to `end`."""
+    return lambda step: max(end, start * rate ** max(step - delay, 0))

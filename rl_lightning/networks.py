@@ -1,0 +1,109 @@
+"""Networks and heads, as ordinary `nn.Module`s for one agent."""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rl_lightning.distributions import Categorical, Distribution, Gaussian, MultiCategorical
+
+Network = Callable[[int, int], nn.Module]
+"""Makes a network from its numbers of inputs and outputs."""
+
+Activation = Literal["relu", "tanh", "silu"]
+Init = Literal["torch", "glorot", "orthogonal"]
+ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU}
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def mlp(
+    inputs: int,
+    outputs: int,
+    hidden_sizes: Sequence[int],
+    activation: Activation = "relu",
+    layer_norm: bool = False,
+    init: Init = "torch",
+    output_gain: float = 1.0,
+) -> nn.Sequential:
+    """A multilayer perceptron. `output_gain` scales the last layer under orthogonal `init`."""
+    sizes = [inputs, *hidden_sizes]
+    layers: list[nn.Module] = []
+    for before, after in itertools.pairwise(sizes):
+        layers.append(_linear(before, after, init, gain=2**0.5))
+        if layer_norm:
+            layers.append(nn.LayerNorm(after))
+        layers.append(ACTIVATIONS[activation]())
+    return nn.Sequential(*layers, _linear(sizes[-1], outputs, init, output_gain))
+
+
+def _linear(inputs: int, outputs: int, init: Init, gain: float) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    if init == "glorot":
+        nn.init.xavier_uniform_(layer.weight)
+    elif init == "orthogonal":
+        nn.init.orthogonal_(layer.weight, gain)
+    if init != "torch":
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def target_copy(network: M) -> M:
+    """A copy that gradients never move."""
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def polyak(target: nn.Module, online: nn.Module, tau: float) -> None:
+    """Move `target` the fraction `tau` of the way to `online`; 1 copies it."""
+    for old, new in zip(target.parameters(), online.parameters(), strict=True):
+        old.copy_(new if tau == 1 else old.lerp(new, tau))
+    for statistic, latest in zip(target.buffers(), online.buffers(), strict=True):
+        statistic.copy_(latest)
+
+
+class Dueling(nn.Module):
+    """`Q = V + A - mean(A)` (Wang et al. 2016, eq. 9), from a network with `1 + A` outputs."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        value, advantage = outputs[..., :1], outputs[..., 1:]
+        return value + advantage - advantage.mean(-1, keepdim=True)
+
+
+class CategoricalPolicy(nn.Module):
+    """Reads a network's outputs as the logits of one choice or, given `choices`, of several."""
+
+    def __init__(self, network: nn.Module, choices: Sequence[int] | None = None) -> None:
+        super().__init__()
+        self.network, self.choices = network, choices
+
+    def forward(self, obs: Tensor) -> Distribution:
+        logits = self.network(obs)
+        return MultiCategorical(logits, self.choices) if self.choices else Categorical(logits)
+
+
+class GaussianPolicy(nn.Module):
+    """Reads a network's outputs as means. The spread is learnt, and the same in every state."""
+
+    def __init__(self, network: nn.Module, size: int) -> None:
+        super().__init__()
+        self.network = network
+        self.log_std = nn.Parameter(torch.zeros(size))
+
+    def forward(self, obs: Tensor) -> Distribution:
+        return Gaussian(self.network(obs), self.log_std)
+
+
+class TwinCritics(nn.Module):
+    """Two independent estimates of `Q(s, a)`, stacked as `[2, B]`."""
+
+    def __init__(self, network: Network, obs_size: int, action_size: int) -> None:
+        super().__init__()
+        self.twins = nn.ModuleList(network(obs_size + action_size, 1) for _ in range(2))
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        inputs = torch.cat([obs, action], -1)
+        return torch.stack([q(inputs).squeeze(-1) for q in self.twins])

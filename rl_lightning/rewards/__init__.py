@@ -1,0 +1,31 @@
+"""Rewards: weighted sums of terms and potentials, written in Python or as text."""
+
+from rl_lightning.rewards.algebra import Reward, Term, env, potential, term
+from rl_lightning.rewards.builtin import (
+    car_energy,
+    car_potential,
+    car_speed,
+    pendulum_potential,
+    pole_angle,
+    pole_potential,
+    swing_up,
+)
+from rl_lightning.rewards.text import RewardLike, parse, resolve
+
+__all__ = [
+    "Reward",
+    "RewardLike",
+    "Term",
+    "car_energy",
+    "car_potential",
+    "car_speed",
+    "env",
+    "parse",
+    "pendulum_potential",
+    "pole_angle",
+    "pole_potential",
+    "potential",
+    "resolve",
+    "swing_up",
+    "term",
+]

@@ -1,0 +1,157 @@
+"""Terms, potentials and their weighted sums."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rl_lightning.types import Transition, UsageError, map_tensors, tensors_in
+
+
+@dataclass(frozen=True)
+class Term:
+    """One named part of a reward: a function of transitions or, if a potential, of states."""
+
+    name: str
+    function: Callable[[Any], Tensor]
+    is_potential: bool = False
+    task: tuple[str, int] | None = None  # the env that a built-in reads, and its observation size
+
+    def __call__(self, t: Transition, gamma: float) -> Tensor:
+        if not self.is_potential:
+            return self._value(t, t)
+        after = torch.where(t.terminated, 0.0, self._value(t.next_obs, t))
+        return gamma * after - self._value(t.obs, t)
+
+    def _value(self, argument: Any, t: Transition) -> Tensor:
+        try:
+            value = self.function(argument)
+        except Exception as error:
+            error.add_note(f"Raised by the reward term {self.name!r}.")
+            raise
+        if not isinstance(value, Tensor) or value.shape != t.reward.shape:
+            got = (
+                f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+            )
+            raise UsageError(
+                f"the reward term {self.name!r} must return a tensor with one number for each "
+                f"transition, shape {tuple(t.reward.shape)} here, but returned {got}"
+            )
+        return value.to(t.reward.dtype)
+
+
+class Reward:
+    """A weighted sum of terms. Add, subtract and scale rewards to make new ones."""
+
+    def __init__(self, weighted: Iterable[tuple[float, Term]]) -> None:
+        self.weights: dict[Term, float] = {}
+        for weight, part in weighted:
+            self.weights[part] = self.weights.get(part, 0.0) + float(weight)
+            if not math.isfinite(self.weights[part]):
+                raise UsageError(f"the reward term {part.name!r} has the weight {weight}")
+
+    @property
+    def names(self) -> list[str]:
+        """The terms' names, numbered where two share one."""
+        seen: Counter[str] = Counter()
+        names = []
+        for part in self.weights:
+            seen[part.name] += 1
+            names.append(part.name if seen[part.name] == 1 else f"{part.name}_{seen[part.name]}")
+        return names
+
+    @property
+    def keeps_optimum(self) -> bool:
+        """Is this a positive multiple of `env`, plus potentials (Ng et al. 1999)?"""
+        plain = {part: w for part, w in self.weights.items() if w and not part.is_potential}
+        return plain.keys() == env.weights.keys() and min(plain.values()) > 0
+
+    def shares(self, t: Transition, gamma: float) -> Tensor:
+        """What each weighted term pays: `[..., terms]`."""
+        return torch.stack([w * part(t, gamma) for part, w in self.weights.items()], -1)
+
+    def __call__(self, t: Transition, gamma: float = 1.0) -> Tensor:
+        """The reward for each transition. Only potentials use `gamma`."""
+        return self.shares(t, gamma).sum(-1)
+
+    def check(self, sample: Transition) -> None:
+        """Refuse a term that doesn't fit the env from which `sample` `[N, ...]` was drawn."""
+        for part in self.weights:
+            obs_shape = getattr(sample.obs, "shape", ())[1:]
+            if part.task and obs_shape != (part.task[1],):
+                raise UsageError(
+                    f"the reward term {part.name!r} is for {part.task[0]}, whose observations "
+                    f"are {part.task[1]} numbers; this environment's are not"
+                )
+            copy = map_tensors(torch.clone, sample)
+            part(copy, 1.0)
+            if not all(map(torch.equal, tensors_in(copy), tensors_in(sample))):
+                raise UsageError(
+                    f"the reward term {part.name!r} changes its argument in place; "
+                    "write `r = t.reward + x`, not `r += x`"
+                )
+
+    def __add__(self, other: "Reward") -> "Reward":
+        if not isinstance(other, Reward):
+            return NotImplemented
+        return Reward((w, part) for r in (self, other) for part, w in r.weights.items())
+
+    def __mul__(self, factor: float) -> "Reward":
+        if not isinstance(factor, Real):
+            return NotImplemented
+        return Reward((factor * w, part) for part, w in self.weights.items())
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Reward":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "Reward":
+        return self * -1
+
+    def __sub__(self, other: "Reward") -> "Reward":
+        return self + -other
+
+    def __str__(self) -> str:
+        return write_sum((weight, part.name) for part, weight in self.weights.items())
+
+    def __repr__(self) -> str:
+        return f"Reward({str(self)!r})"
+
+    def relabel(self, **fields: Any) -> "Reward":
+        """The same reward, with these fields of every `Term` replaced."""
+        return Reward((w, replace(part, **fields)) for part, w in self.weights.items())
+
+
+def write_sum(parts: Iterable[tuple[float, str]]) -> str:
+    """Weights and names as text: `env - 0.5*effort`."""
+    text = ""
+    for weight, name in parts:
+        factor = "" if abs(weight) == 1 else f"{abs(weight)!r}".removesuffix(".0") + "*"
+        text += f" {'-' if weight < 0 else '+'} {factor}{name}"
+    return text.removeprefix(" + ").strip()
+
+
+def term(function: Callable[[Transition], Tensor]) -> Reward:
+    """Make a reward from a pure function of a batched `Transition`, in the env's own units."""
+    return Reward([(1.0, Term(_name(function), function))])
+
+
+def potential(function: Callable[[Tensor], Tensor]) -> Reward:
+    """Make `gamma * phi(next_obs) - phi(obs)` from `phi`, which counts as 0 once terminated."""
+    return Reward([(1.0, Term(_name(function), function, is_potential=True))])
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
+@term
+def env(t: Transition) -> Tensor:
+    """The environment's own reward."""
+    return t.reward

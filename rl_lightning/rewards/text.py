@@ -1,0 +1,95 @@
+"""Rewards as text, such as `env + 0.5*my_rewards.py:upright`: parsed, never evaluated."""
+
+import os
+import re
+from collections.abc import Callable
+
+from torch import Tensor
+
+from rl_lightning import user_code
+from rl_lightning.rewards.algebra import Reward, term, write_sum
+from rl_lightning.rewards.builtin import BUILT_IN
+from rl_lightning.types import Transition, UsageError
+
+RewardLike = str | Reward | Callable[[Transition], Tensor]
+
+MAX_LENGTH = 10_000
+_NUMBER = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+_LEAD = re.compile(rf"\s*(?P<sign>[-+])?\s*(?:(?P<weight>{_NUMBER})\s*\*\s*)?")
+_TAIL = re.compile(rf"\s*(?:\*\s*(?P<weight>{_NUMBER})\s*)?(?=[-+]|\Z)")
+_NAME = re.compile(r"[^\W\d]\w*")
+_REFERENCE = re.compile(r"(?P<file>[^*]+?\.py):\w+")
+
+
+def resolve(reward: RewardLike) -> Reward:
+    """A `Reward` from text, from a plain function of transitions, or as it is."""
+    if isinstance(reward, str):
+        return parse(reward)
+    if isinstance(reward, Reward):
+        return reward
+    if callable(reward):
+        return term(reward)
+    raise UsageError(f"reward must be text, a Reward or a function, not {reward!r}")
+
+
+def parse(text: str, files: bool = True) -> Reward:
+    """Read a weighted sum of built-in names and, if `files` allows, of `file.py:name`s."""
+    parts = _split(text)
+    found = {name: _look_up(name, files) for name in dict.fromkeys(name for _, name in parts)}
+    return sum((weight * found[name] for weight, name in parts), Reward([]))
+
+
+def anchor(text: str) -> str:
+    """`text` in standard form, with absolute paths: it means the same from any folder."""
+    return write_sum(
+        (weight, user_code.absolute(name) if user_code.is_reference(name) else name)
+        for weight, name in _split(text)
+    )
+
+
+def _split(text: str) -> list[tuple[float, str]]:
+    if len(text) > MAX_LENGTH:
+        raise UsageError(f"the reward's text is longer than {MAX_LENGTH:,} characters")
+    source = text.replace("\N{MINUS SIGN}", "-").strip()
+    parts: list[tuple[float, str]] = []
+    position = 0
+    while position < len(source) or not parts:
+        lead = _LEAD.match(source, position)
+        assert lead  # every part of the pattern is optional
+        name = _name_at(source, lead.end())
+        tail = name and _TAIL.match(source, name.end())
+        if not name or not tail:
+            raise UsageError(
+                f"can't read the reward {text!r} from {source[position:].strip()!r} on; write a "
+                "weighted sum of names, such as 'env + 0.5*swing_up - my_rewards.py:effort'"
+            )
+        sign = -1 if lead["sign"] == "-" else 1
+        parts.append((sign * float(lead["weight"] or 1) * float(tail["weight"] or 1), name[0]))
+        position = tail.end()
+    return parts
+
+
+def _name_at(source: str, position: int) -> re.Match[str] | None:
+    """A path may hold hyphens and spaces, so `a - b.py:f` is one name only if that file exists."""
+    name, reference = _NAME.match(source, position), _REFERENCE.match(source, position)
+    if not reference or not name:
+        return reference or name
+    file = reference["file"]
+    if os.path.isfile(os.path.expanduser(file)):
+        return reference
+    is_sum = _TAIL.match(source, name.end()) and (name[0] in BUILT_IN or re.search(r"\+| - ", file))
+    return name if is_sum else reference
+
+
+def _look_up(name: str, files: bool) -> Reward:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if not files or not user_code.is_reference(name):
+        raise UsageError(
+            f"there is no built-in reward {name!r}.{user_code.suggest(name, BUILT_IN)} "
+            f"Built in: {', '.join(BUILT_IN)}. Give your own as file.py:name"
+        )
+    reward = resolve(user_code.fetch(name))
+    if reward.names == ["lambda"]:
+        return reward.relabel(name=name.rpartition(":")[2])
+    return reward

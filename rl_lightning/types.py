@@ -1,0 +1,83 @@
+"""The tuples of tensors that pass between the parts, and the errors that users see."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from torch import Tensor
+
+EnvLike = str | Callable[..., gym.Env]
+"""A Gymnasium id, `"file.py:make_env"`, or a function that returns an env."""
+
+Loss = Tensor | tuple[Tensor, dict[str, Tensor]]
+"""What to minimise, alone or with metrics to log under `train/`."""
+
+
+class Transition(NamedTuple):
+    """A batch of steps. `next_obs` is the true successor, never a reset observation."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+class Batch(NamedTuple):
+    """A replay minibatch `[B, ...]` of transitions that each span up to `n_step` steps."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor  # discounted sum over the k steps spanned
+    next_obs: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    discount: Tensor  # gamma ** k
+    weight: Tensor  # importance weight; 1 unless replay is prioritised
+
+
+class Rollout(NamedTuple):
+    """Consecutive steps `[T, E, ...]` of `E` envs, all played by the current policy."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    valid: Tensor  # False on the padding that follows a whole episode
+
+
+class UsageError(ValueError):
+    """Input that can't work. The message names the cause and the way out."""
+
+
+class NonFiniteError(FloatingPointError):
+    """A NaN or an infinity turned up in training. The message names step, seed and source."""
+
+
+class WriteError(OSError):
+    """A file could not be written. Any earlier version of it is still whole."""
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """Apply `function` to each tensor in nested tuples and dicts.
+
+    It runs several times an update, where the libraries' general versions cost ten times more.
+    """
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, tuple):
+        items = [map_tensors(function, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, dict):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    return value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """The tensors in nested tuples and dicts, in order."""
+    found: list[Tensor] = []
+    map_tensors(found.append, value)
+    return found
