@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from PIL import Image
+
+from rl_lightning.cli.commands import run
+
+USER_FILE = """
+import gymnasium as gym
+
+def make_env(slippery=True):
+    return gym.make("FrozenLake-v1", is_slippery=slippery)
+
+def alive(t):
+    return t.reward * 0 + 1
+
+def wide(t):
+    return t.reward[:, None]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_user_code(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my.py").write_text(USER_FILE)
+
+
+def test_a_users_env_and_reward(tmp_path, capsys):
+    flags = ["--reward", "env + 0.1*my.py:alive", "--env_kwargs.slippery", "false"]
+    run(["audit", "my.py:make_env", *flags, "--max_episode_steps", "30", "--log_dir", "out"])
+    folder = tmp_path / "out/audit_make_env/version_0"
+    saved = json.loads((folder / "audit.json").read_text(), parse_constant=pytest.fail)
+    assert (saved["true_return"], saved["best_true_return"]) == (0, 1)
+    assert (saved["policy"]["steps"], saved["best_policy"]["steps"]) == (30, 6)
+    assert "never finishes" in capsys.readouterr().out
+    for name in ("reward", "value", "policy"):
+        with Image.open(folder / f"media/{name}.png") as image:
+            assert image.size == (900, 660)
+
+
+def test_an_env_without_a_model_gets_the_heuristics(tmp_path, capsys):
+    run(["audit", "CartPole-v1", "--reward", "-env", "--rollout_steps", "1e3"])
+    folder = tmp_path / "lightning_logs/audit_CartPole-v1/version_0"
+    assert json.loads((folder / "audit.json").read_text())["true_return"] is None
+    printed = capsys.readouterr().out
+    assert "Heuristics" in printed and "pays for ending early" in printed
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        ([], "env"),
+        (["CartPole-v1", "--gamma", "1.5"], "gamma must be a number from 0 to 1"),
+        (["CartPole-v1", "--reward", "car_energy"], "is for MountainCar"),
+        (["CartPole-v1", "--reward", "my.py:wide"], "'wide' must return"),
+        (["CartPole-v1", "--action_bins", "3"], "is for Box actions"),
+        (["CartPole-v1", "--gama", "1"], "Did you mean '--gamma'"),
+        (["Pendulum-v1", "--action_bins", "1"], "2 or more"),
+    ],
+)
+def test_mistakes_get_one_line_and_no_folder(argv, words, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(["audit", *argv])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert words in line
+    assert not (tmp_path / "lightning_logs").exists()
