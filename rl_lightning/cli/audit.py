@@ -12,7 +12,7 @@ FLAGS = {
     "env_kwargs": Flag(None, "Arguments for the env's constructor."),
     "max_episode_steps": Flag(None, "The time limit, if not the env's own."),
     "action_bins": Flag(None, "Cut Box actions into this many; 5 where a grid is solved."),
-    "rollout_steps": Flag(10_000, "The most random steps to play for the heuristics."),
+    "rollout_steps": Flag(10_000, "About how many random steps to play for the heuristics."),
     "log_dir": Flag("lightning_logs", "Where the new folder goes."),
 }
 

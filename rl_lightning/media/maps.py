@@ -53,7 +53,7 @@ def figures(maps: Maps, subject: str) -> dict[str, Figure]:
 
 def _numbers(maps: Maps, numbers: np.ndarray, title: str, subject: str) -> Figure:
     figure, axes, image = _draw(maps, numbers, title, subject, cmap="viridis")
-    shown = np.ma.asarray(image.get_array())
+    shown: np.ma.MaskedArray = np.ma.asarray(image.get_array())
     extend = "neither"
     if maps.layout.axes and shown.count():
         # A sliver of states, such as those that end an episode, would use up the whole scale.
@@ -64,7 +64,7 @@ def _numbers(maps: Maps, numbers: np.ndarray, title: str, subject: str) -> Figur
     figure.colorbar(image, extend=extend)
     if shown.size <= MAX_NUMBERED:
         for (row, column), number in np.ma.ndenumerate(shown):
-            colour = "black" if image.norm(number) > 0.55 else "white"
+            colour = "black" if np.asarray(image.norm(number)) > 0.55 else "white"
             axes.text(column, row, f"{number:.3g}", ha="center", va="center", c=colour, size=8)
     return figure
 
@@ -82,7 +82,7 @@ def _policy(maps: Maps, subject: str) -> Figure:
     figure, axes, image = _draw(maps, maps.policy, "Best policy", subject, **style)
     ticks = range(len(names))[:: -(1 + len(names) // MAX_TICKS)]
     figure.colorbar(image).set_ticks(ticks, labels=[names[tick] for tick in ticks])
-    shown = np.ma.asarray(image.get_array())
+    shown: np.ma.MaskedArray = np.ma.asarray(image.get_array())
     if shown.size <= MAX_ARROWS:
         size = 16 if shown.size <= MAX_NUMBERED else 8
         for (row, column), action in np.ma.ndenumerate(shown):

@@ -173,7 +173,7 @@ class Table(Model):
         self.everywhere = Outcomes(steps, pair, chance, successors, shape)
         known = _as_set(steps)
         if not all(_as_set(episode) <= known for episode in seen):
-            raise NoModel("it takes steps that its table `P` doesn't list, as under a wrapper")
+            raise NoModel("it takes steps that its table `P` doesn't list")
 
         with contextlib.closing(EnvGroup(task)) as group:
             self.starts = group.reset_some([(0, seed) for seed in SEEDS]).mean(0, dtype=float)

@@ -39,7 +39,7 @@ def audit(
         env_kwargs: Arguments for the env's constructor.
         max_episode_steps: The time limit, if not the env's own.
         action_bins: Cut each dimension of a Box into this many actions; 5 where a grid is solved.
-        rollout_steps: The most random steps to play for the heuristics.
+        rollout_steps: About how many random steps to play for the heuristics.
     """
     settings = {
         "gamma": gamma,
