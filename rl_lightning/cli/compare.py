@@ -1,0 +1,215 @@
+"""`rl-lightning compare ENV --rewards R1 R2 ...`."""
+
+import contextlib
+import functools
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_lightning import algorithms, user_code
+from rl_lightning.cli import config, console, folders
+from rl_lightning.cli.flags import Flag, Parser, flags_of, layered, require_known
+from rl_lightning.cli.run import Run
+from rl_lightning.rewards.text import anchor
+from rl_lightning.study.arms import Design
+from rl_lightning.study.comparing import choose_executor, train, write
+from rl_lightning.types import UsageError
+
+STUDY = {
+    "rewards": Flag(None, 'One for each arm: env "env + 0.05*swing_up" my_rewards.py:name.'),
+    "seeds": Flag(8, "Independent agents in each arm."),
+    "total_steps": Flag(30_000, "The budget in env steps a seed. Every arm spends all of it."),
+    "grid": Flag(None, "Settings to cross with the rewards: gamma=0.95,0.99 algorithm=dqn,ppo."),
+    "algorithm": Flag("dqn", f"One of {', '.join(algorithms.BUILT_IN)}, or file.py:Class."),
+    "workers": Flag(None, "Local processes; one for each core by default."),
+    "scheduler": Flag(None, "The address of a Dask scheduler, in place of local processes."),
+    "accelerator": flags_of(Run)["accelerator"],
+    "media": Flag(True, "Write PNG plots and the GIF."),
+    "log_dir": Flag("lightning_logs", "Where study folders go."),
+    "config": Flag(None, "A YAML file of these settings."),
+    "resume": Flag(None, "A study folder to continue. Finished arms are kept."),
+}
+MEASURING = {
+    "threshold": flags_of(Run)["threshold"],
+    "eval_every": Flag(
+        None, "Env steps between a curve's points; a 25th of the budget by default."
+    ),
+    "final_episodes": Flag(100, "Episodes in real Gymnasium for each seed's final return."),
+    "stop_when_solved": Flag(False, "Only false: every arm spends its whole budget."),
+}
+ONLY_FOR_TRAIN = {
+    "reward": "list the arms' rewards with --rewards",
+    "stop_when_solved": "every arm spends its whole budget",
+    "gif_episodes": "its GIF shows each arm after training",
+    "checkpoint_seconds": "it saves each arm when that has finished",
+    "trainer": "every arm spends its whole budget on a Trainer of its own",
+}
+WHERE = ("workers", "scheduler")
+
+
+def compare(argv: Sequence[str]) -> None:
+    say = functools.partial(print, file=sys.stderr)
+    with console.tidy():
+        settings, resume, only_print = _read(argv)
+        log_dir, media = settings.pop("log_dir", "lightning_logs"), settings.pop("media", True)
+        if not isinstance(media, bool):
+            raise UsageError(f"media must be true or false, not {media!r}")
+        where = {name: settings.pop(name, None) for name in WHERE}
+        design = Design(**settings)
+        text = config.write(_repeatable(settings, design) | {"media": media})
+        if only_print:
+            print(text, end="")
+            return
+        with choose_executor(design, console.silence_libraries, **where) as executor:
+            name = f"compare_{design.task.name}"
+            folder = resume or folders.create(str(log_dir), name, {"config.yaml": text})
+            flags = [f"--{name}={value}" for name, value in where.items() if value]
+            again = shlex.join(["rl-lightning", "compare", "--resume", str(folder), *flags])
+            with _on_interrupt(f"Finished arms are saved. Resume with: {again}"):
+                study = train(design, executor, folder, bool(resume), say)
+        print(f"\n{study}", flush=True)
+        write(study, folder, media)
+        print(f"Report: {folder / 'report.html'}")
+        if study.failed:
+            say(f"error: {len(study.failed)} arm(s) failed. Try them again with: {again}")
+            raise SystemExit(1)
+
+
+@contextlib.contextmanager
+def _on_interrupt(message: str) -> Iterator[None]:
+    """Print `message` at Ctrl-C, and take a SIGTERM for one."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(message, file=sys.stderr)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _read(argv: Sequence[str]) -> tuple[dict[str, Any], Path | None, bool]:
+    """The settings, with flags over the config; the folder to resume; and `--print_config`."""
+    if argv and not argv[0].startswith("-"):
+        argv = [f"--env={argv[0]}", *argv[1:]]
+    rest, taken = _take(argv, ["rewards", "grid", "algorithm", "config", "resume", *ONLY_FOR_TRAIN])
+    given: dict[str, Any] = {name: _one(name, taken) for name in {"algorithm"} & taken.keys()}
+    given |= {"rewards": taken["rewards"]} if "rewards" in taken else {}
+    given |= {"grid": _grid(taken["grid"])} if "grid" in taken else {}
+    for name in ONLY_FOR_TRAIN.keys() & taken:
+        if name != "stop_when_solved" or config.value(_one(name, taken)) is not False:
+            raise UsageError(f"a study takes no --{name}: {ONLY_FOR_TRAIN[name]}")
+
+    file = Path(_one("config", taken)) if "config" in taken else None
+    resume = Path(_one("resume", taken)).expanduser() if "resume" in taken else None
+    if resume:
+        if file or any(word.partition("=")[0] == "--log_dir" for word in rest):
+            raise UsageError(
+                "--resume keeps the study's own config and folder; drop the other flag"
+            )
+        if not (file := resume / "config.yaml").is_file():
+            raise UsageError(f"{resume} is no study folder: it has no config.yaml")
+    beneath = _config(file, given) if file else {}
+
+    parser = _parser(layered(beneath, given))
+    given |= parser.typed(rest)
+    only_print = given.pop("print_config", False)
+    require_known(beneath, set(parser.names) - {"config", "resume"}, f"in {file}")
+    settings = layered(beneath, given)
+    if isinstance(grid := settings.get("grid"), dict):
+        require_known(grid, {*parser.names, "reward"}, "in the grid")
+    if settings.get("env") is None or "rewards" not in settings:
+        raise UsageError(
+            "name an env and rewards: rl-lightning compare Pendulum-v1 --rewards env swing_up"
+        )
+    return settings, resume, only_print
+
+
+def _take(argv: Sequence[str], names: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """Take these flags out, each with all the words up to the next flag. `-env` is such a word."""
+    rest: list[str] = []
+    taken: dict[str, list[str]] = {}
+    into = rest
+    for word in argv:
+        flag, has_value, text = word.partition("=")
+        name = flag[2:].partition(".")[0] if flag.startswith("--trainer.") else flag[2:]
+        if word.startswith("--") and name in names:
+            into = taken.setdefault(name, [])
+            into += [text] if has_value else []
+        elif flag.startswith("--grid."):
+            raise UsageError(f"write {flag} as --grid {flag.removeprefix('--grid.')}=A,B")
+        else:
+            into = rest if word.startswith("--") or word == "-h" else into
+            into.append(word)
+    for name, words in taken.items():
+        if not words:
+            raise UsageError(f"--{name} needs a value")
+    return rest, taken
+
+
+def _one(name: str, taken: dict[str, list[str]]) -> str:
+    if len(taken[name]) > 1:
+        raise UsageError(f"--{name} takes one value, not {shlex.join(taken[name])}")
+    return taken[name][0]
+
+
+def _grid(words: Sequence[str]) -> dict[str, Any]:
+    grid: dict[str, Any] = {}
+    for word in words:
+        name, has_values, values = word.partition("=")
+        if has_values and name.isidentifier():
+            part = {name: config.value(f"[{values}]", f"--grid {name}")}
+        elif not isinstance(part := config.value(word, "--grid"), dict):
+            raise UsageError(f"--grid takes name=A,B or a YAML mapping, not {word!r}")
+        for name in part.keys() & grid.keys():
+            raise UsageError(f"{name} is in the grid twice")
+        grid |= part
+    return grid
+
+
+def _config(file: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """A study's config, or one written for `train`. `--grid` and `--rewards` beat it."""
+    settings = {k: v for k, v in config.read(file).items() if k not in given.get("grid", ())}
+    if "reward" in settings:
+        settings.setdefault("rewards", [settings.pop("reward")])
+    for name, reason in ONLY_FOR_TRAIN.items():
+        if settings.pop(name, None):
+            print(f"A study doesn't use the {name} in {file}: {reason}.", file=sys.stderr)
+    return settings
+
+
+def _parser(settings: dict[str, Any]) -> Parser:
+    """With the flags of every algorithm in the study."""
+    grid = settings.get("grid")
+    names = grid.get("algorithm") if isinstance(grid, dict) else None
+    parser = Parser(
+        "rl-lightning compare ENV --rewards R1 R2 ... [--flag VALUE ...]",
+        "Find out which reward learns faster. Every arm has the same settings, the algorithm's "
+        "defaults unless you give others, and is scored on the env's own reward.",
+    )
+    parser.add_flags("the flags that matter most", STUDY)
+    parser.add_flags("measuring", MEASURING)
+    for name in names if isinstance(names, list) and names else [settings.get("algorithm", "dqn")]:
+        algorithm = algorithms.find(str(name))
+        flags = flags_of(algorithm)
+        parser.add_flags(algorithm.__name__, flags, [name for name in flags if name != "reward"])
+    parser.add_argument("--print_config", action="store_true", help="Print the settings and exit.")
+    return parser
+
+
+def _repeatable(settings: dict[str, Any], design: Design) -> dict[str, Any]:
+    """Settings that repeat the study from any folder."""
+
+    def anchored(name: Any) -> Any:
+        return user_code.absolute(name) if user_code.is_reference(str(name)) else name
+
+    own = {"env": anchored(settings["env"]), "rewards": [anchor(r) for r in settings["rewards"]]}
+    own |= {name: getattr(design, name) for name in ("seeds", "total_steps", "eval_every")}
+    if "algorithm" in settings:
+        own["algorithm"] = anchored(settings["algorithm"])
+    if "algorithm" in (grid := settings.get("grid") or {}):
+        own["grid"] = grid | {"algorithm": [anchored(name) for name in grid["algorithm"]]}
+    return own | {name: value for name, value in settings.items() if name not in own}

@@ -1,0 +1,138 @@
+"""Estimates with bootstrap intervals, and the tests behind a verdict.
+
+The estimates are those of Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+ALPHA = 0.05
+RESAMPLES = 2_000
+MAX_EXACT_SEEDS = 12  # above this the normal approximation is close, and it allows for ties
+NEVER = 1e30  # stands for an unsolved seed's steps: infinity would make a median NaN
+QUARTERS = 4
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% bootstrap interval. One seed gives no interval."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+def _estimate(statistic: Callable[..., Any], *samples: np.ndarray) -> Estimate:
+    value = float(statistic(*samples, axis=-1))
+    if min(map(len, samples)) < 2:
+        return Estimate(value, None, None)
+    result = stats.bootstrap(samples, statistic, n_resamples=RESAMPLES, method="percentile", rng=0)
+    return Estimate(value, *map(float, result.confidence_interval))
+
+
+def _iqm(scores: np.ndarray, axis: int) -> np.ndarray:
+    return stats.trim_mean(scores, 0.25, axis=axis)
+
+
+def interquartile_mean(scores: np.ndarray) -> Estimate:
+    """The mean of the middle half of the seeds."""
+    return _estimate(_iqm, scores)
+
+
+def difference(a: np.ndarray, b: np.ndarray) -> Estimate:
+    """The interquartile mean of `a` less that of `b`."""
+    return _estimate(lambda a, b, axis: _iqm(a, axis) - _iqm(b, axis), a, b)
+
+
+def probability_of_improvement(a: np.ndarray, b: np.ndarray) -> Estimate:
+    """The chance that a seed of `a` scores above a seed of `b`. A tie counts as half."""
+
+    def chance(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
+        ranks = stats.rankdata(np.concatenate([a, b], -1), axis=-1)[..., : a.shape[-1]]
+        return (ranks.mean(-1) - (a.shape[-1] + 1) / 2) / b.shape[-1]
+
+    return _estimate(chance, a, b)
+
+
+def median_steps(solved_at: Sequence[int | None]) -> Estimate:
+    """Unsolved seeds count as slower than any other. `None` means beyond the budget."""
+    steps = np.array([NEVER if n is None else n for n in solved_at])
+    slowest = max((n for n in solved_at if n is not None), default=0)
+    return Estimate(*(x if x and x <= slowest else None for x in _estimate(np.median, steps)))
+
+
+def area(steps: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """The area under each of `curves` `[S, G]`, over the budget: the mean return while learning."""
+    return np.trapezoid(curves, steps) / (steps[-1] - steps[0])
+
+
+def pairwise_tests(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For `scores` `[..., arms, seeds]`: p-values, and whether arm i clearly beats arm j.
+
+    Both are `[..., arms, arms]`. Each pair gets a two-sided Mann-Whitney test, which is a
+    permutation test on ranks and so assumes no shape. Holm's correction over all pairs keeps the
+    chance of any false "clearly" within `ALPHA`, also where only some of the arms are equal.
+    """
+    arms, seeds = scores.shape[-2:]
+    i, j = np.triu_indices(arms, 1)
+    method = "exact" if seeds <= MAX_EXACT_SEEDS else "asymptotic"
+    test = stats.mannwhitneyu(scores[..., i, :], scores[..., j, :], axis=-1, method=method)
+    p = np.ones((*scores.shape[:-1], arms))
+    p[..., i, j] = p[..., j, i] = holm(np.nan_to_num(test.pvalue, nan=1.0))  # NaN if all tie
+    lead = np.zeros_like(p)
+    lead[..., i, j] = test.statistic - seeds**2 / 2
+    lead[..., j, i] = -lead[..., i, j]
+    return p, (p <= ALPHA) & (lead > 0)
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's adjusted p-values, along the last axis."""
+    order = p.argsort(-1)
+    scaled = np.take_along_axis(p, order, -1) * np.arange(p.shape[-1], 0, -1)
+    return np.take_along_axis(np.maximum.accumulate(scaled, -1).clip(max=1), order.argsort(-1), -1)
+
+
+def winners(beats: np.ndarray) -> np.ndarray:
+    """Which arm, if any, clearly beats every other: a mask `[..., arms]`."""
+    return beats.sum(-1) == beats.shape[-1] - 1
+
+
+def fewest_seeds(arms: int) -> int:
+    """With fewer seeds than this, not even arms whose scores never overlap differ clearly."""
+    pairs = math.comb(arms, 2)
+    return next(n for n in itertools.count(2) if 2 * pairs / math.comb(2 * n, n) <= ALPHA)
+
+
+def quarter_of(env_steps: np.ndarray, budget: int) -> np.ndarray:
+    """In which quarter of the budget, from 0 to 3, each episode ended."""
+    return ((env_steps - 1) * QUARTERS // budget).clip(max=QUARTERS - 1)
+
+
+def shaped_rises_while_true_falls(episodes: Mapping[str, np.ndarray], budget: int) -> bool:
+    """Did both happen between some earlier quarter of training and the last?
+
+    Each must be clear over the pooled episodes, and at least half of the seeds must show both.
+    Episodes of one seed aren't independent, so this is a warning rather than a calibrated test.
+    """
+    quarter = quarter_of(episodes["env_steps"], budget)
+    seeds, member = np.unique(episodes["seed"], return_inverse=True)
+    rising = np.stack([episodes["shaped_return"], -episodes["return"]])
+
+    def means(chosen: np.ndarray) -> np.ndarray:
+        sums = [np.bincount(member[chosen], x[chosen], len(seeds)) for x in rising]
+        counts = np.bincount(member[chosen], minlength=len(seeds))
+        return np.array(sums) / np.where(counts, counts, np.nan)
+
+    late = quarter == QUARTERS - 1
+    for early in (quarter == k for k in range(QUARTERS - 1)):
+        if early.any() and late.any() and (means(late) > means(early)).all(0).mean() >= 0.5:
+            test = stats.mannwhitneyu(
+                rising[:, late], rising[:, early], alternative="greater", axis=1
+            )
+            if (test.pvalue < 0.01).all():
+                return True
+    return False

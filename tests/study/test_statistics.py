@@ -1,0 +1,110 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from rl_lightning.study import statistics
+
+SHAPES = {
+    "normal": lambda rng, size: rng.normal(size=size),
+    "skewed": lambda rng, size: rng.lognormal(sigma=2, size=size),
+    "bimodal": lambda rng, size: rng.normal(size=size) + 20 * (rng.random(size) < 0.3),
+    "mostly tied": lambda rng, size: np.maximum(rng.normal(size=size), 0.3),
+}
+
+
+def winners(scores):
+    return statistics.winners(statistics.pairwise_tests(scores)[1])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("arms", [2, 3, 4, 6])
+def test_equal_arms_get_a_winner_at_most_one_time_in_twenty(shape, arms):
+    rng = np.random.default_rng(0)
+    sizes = [(1_000, arms, seeds) for seeds in (3, 4, 5, 8, 12, 16)]
+    assert np.mean([winners(SHAPES[shape](rng, size)).any(-1) for size in sizes]) <= 0.05
+
+
+@pytest.mark.parametrize(("seeds", "rate"), [(3, 0), (4, 2 / 70), (5, 8 / 252), (8, 642 / 12_870)])
+def test_the_exact_rate_over_every_order_in_which_two_equal_arms_can_come(seeds, rate):
+    """Two arms are the closest case, too close to 5% for a simulation to settle."""
+    places = set(range(2 * seeds))
+    orders = [(a, tuple(places - set(a))) for a in itertools.combinations(places, seeds)]
+    assert winners(np.array(orders)).any(-1).mean() == rate <= 0.05
+
+
+def test_two_equal_arms_are_not_told_apart_because_the_others_are_worse():
+    scores = np.random.default_rng(0).normal(size=(2_000, 4, 8))
+    scores[:, 2:] -= 10
+    beats = statistics.pairwise_tests(scores)[1]
+    assert beats[:, :2, 2:].all()
+    assert statistics.winners(beats).any(-1).mean() <= 0.05
+
+
+@pytest.mark.parametrize(("arms", "seeds", "lead"), [(2, 8, 2), (3, 16, 1.5), (6, 16, 2)])
+def test_a_better_arm_is_found(arms, seeds, lead):
+    scores = np.random.default_rng(0).normal(size=(400, arms, seeds))
+    scores[:, 1] += lead
+    won = winners(scores)
+    assert won[:, 1].mean() > 0.85
+    assert won.sum() == won[:, 1].sum()
+
+
+@pytest.mark.parametrize(("arms", "seeds"), [(2, 4), (3, 5), (6, 6), (12, 7)])
+def test_fewest_seeds_is_where_a_winner_becomes_possible(arms, seeds):
+    assert statistics.fewest_seeds(arms) == seeds
+    assert winners(np.arange(arms * seeds).reshape(arms, -1))[-1]
+    assert not winners(np.arange(arms * (seeds - 1)).reshape(arms, -1)).any()
+
+
+@pytest.mark.parametrize("seeds", [1, 4, 16])
+def test_arms_that_all_score_the_same_have_a_p_value_of_one(seeds):
+    p, beats = statistics.pairwise_tests(np.full((3, seeds), -200.0))
+    assert (p == 1).all() and not beats.any()
+
+
+def test_holm():
+    assert statistics.holm(np.array([0.04, 0.01, 0.03])) == pytest.approx([0.06, 0.03, 0.06])
+
+
+def test_estimates():
+    scores = np.array([-1000.0, 1, 2, 3, 4, 5, 6, 1000])
+    assert statistics.interquartile_mean(scores).value == 3.5
+    assert statistics.interquartile_mean(np.array([7.0])) == (7, None, None)
+    assert statistics.difference(np.full(4, 5.0), np.full(4, 2.0)) == (3, 3, 3)
+    chance = statistics.probability_of_improvement(np.array([1.0, 3]), np.array([1.0, 2]))
+    assert chance.value == (0.5 + 0 + 1 + 1) / 4
+    assert statistics.area(np.array([0, 10, 40]), np.array([[0.0, 8, 8]])) == [7]
+
+
+def test_an_interval_usually_holds_the_truth():
+    samples = np.random.default_rng(0).normal(size=(100, 16))
+    held = [low <= 0 <= high for _, low, high in map(statistics.interquartile_mean, samples)]
+    assert 88 <= sum(held) <= 99
+
+
+def test_unsolved_seeds_count_against_the_steps_to_solve():
+    assert statistics.median_steps([100, 200, 300, None, None]) == (300, 100, None)
+    assert statistics.median_steps([100, 100, None, None]).value is None
+    assert statistics.median_steps([None] * 3) == (None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("true", "shaped", "flagged"),
+    [
+        ([9, 6, 3, 0], [0, 3, 6, 9], True),
+        ([0, 9, 9, 3], [0, 3, 6, 9], True),  # it learns the task, and then learns the loophole
+        ([0, 3, 6, 9], [0, 3, 6, 9], False),
+        ([9, 6, 3, 0], [9, 6, 3, 0], False),
+        ([5, 5, 5, 5], [0, 3, 6, 9], False),
+    ],
+)
+def test_a_shaped_return_that_rises_while_the_true_one_falls(true, shaped, flagged):
+    noise = np.random.default_rng(0).normal(size=(2, 160))
+    episodes = {
+        "seed": np.tile(np.arange(4), 40),
+        "env_steps": np.repeat(np.arange(1, 41) * 10, 4),
+        "return": np.repeat(true, 40) + noise[0],
+        "shaped_return": np.repeat(shaped, 40) + noise[1],
+    }
+    assert statistics.shaped_rises_while_true_falls(episodes, 400) is flagged
