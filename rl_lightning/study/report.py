@@ -17,6 +17,7 @@ from rl_lightning.study.results import ArmResult, Study
 from rl_lightning.study.tables import number
 
 NARROW_INCHES = 4
+MAX_OPEN_PAIRS = 10
 BORDERS = ("solid", "dashed", "dashed", "dotted")  # as near as CSS comes to the plots' lines
 
 
@@ -46,7 +47,8 @@ def page(study: Study, gif: Path | None) -> str:
 
 def _findings(study: Study, gif: Path | None) -> list[str]:
     keys = [_key(place, arm) for place, arm in enumerate(study.arms)]
-    legend = "".join(f"<li>{key}{escape(arm.label)}</li>" for key, arm in zip(keys, study.arms))
+    names = (escape(result.arm.name(str(result.arm.reward))) for result in study.arms)
+    legend = "".join(f"<li>{key}{name}</li>" for key, name in zip(keys, names))
     legend = f'<ul class="legend">{legend}</ul>'
     goal = "" if study.design.threshold is None else " The dashed grey line is the threshold."
     sections = [
@@ -67,6 +69,9 @@ def _findings(study: Study, gif: Path | None) -> list[str]:
         ),
     ]
     if study.pairs:
+        pairs = _table(*tables.pairs(study))
+        if len(study.pairs) > MAX_OPEN_PAIRS:
+            pairs = f"<details><summary>All {len(study.pairs)} pairs</summary>{pairs}</details>"
         sections.append(
             _section(
                 "Differences",
@@ -76,7 +81,7 @@ def _findings(study: Study, gif: Path | None) -> list[str]:
                 "most 0.05. The intervals are not corrected.",
                 _picture(pictures.areas(study), "Each seed's area under the curve, by arm"),
                 legend,
-                _table(*tables.pairs(study)),
+                pairs,
             )
         )
     if gif:

@@ -106,7 +106,7 @@ class Study:
     def verdict(self) -> str:
         if len(self.arms) < 2:
             return f"No verdict: {len(self.failed)} of {len(self.design.arms)} arms failed."
-        left_out = f" This leaves out {_listed(self.failed)}, which failed." if self.failed else ""
+        left_out = f" This leaves out {len(self.failed)} that failed." if self.failed else ""
         return self._finding() + left_out
 
     def _finding(self) -> str:

@@ -89,7 +89,7 @@ def test_resume_keeps_finished_arms_retries_failed_ones_and_refuses_changes(tmp_
     first = run(arms, log_dir=folder)
     assert [arm.label for arm in first.arms] == arms[1:]
     assert "'shaky' is not finite at step 1" in first.failed[0].error
-    assert "which failed" in first.verdict
+    assert "leaves out 1 that failed" in first.verdict
 
     file.write_text(source.format(1, 1))
     written = (folder / "arms/2.json").stat().st_mtime_ns
