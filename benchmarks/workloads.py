@@ -116,7 +116,7 @@ def rejax(algorithm, steps, seeds=1, device="cpu", hidden_sizes=(64, 64)):
     import rejax
 
     jax.config.update("jax_platforms", "cuda" if device == "gpu" else "cpu")
-    relu = {"activation": "relu", "hidden_layer_sizes": tuple(hidden_sizes)}
+    relu, sizes = {"activation": "relu"}, {"hidden_layer_sizes": tuple(hidden_sizes)}  # its DQN is 2x64
     settings = {
         "DQN": {
             "batch_size": 64,
@@ -134,14 +134,14 @@ def rejax(algorithm, steps, seeds=1, device="cpu", hidden_sizes=(64, 64)):
             "num_steps": 128,
             "num_epochs": 4,
             "num_minibatches": 4,
-            "agent_kwargs": relu | {"activation": "tanh"},
+            "agent_kwargs": sizes | {"activation": "tanh"},
         },
         "SAC": {
             "batch_size": 256,
             "fill_buffer": 100,
             "num_envs": 1,
             "num_epochs": 1,
-            "hidden_layer_sizes": tuple(hidden_sizes),
+            **sizes,
         },
     }[algorithm]
     agent = getattr(rejax, algorithm).create(

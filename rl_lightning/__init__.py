@@ -4,6 +4,7 @@ Names are imported on first use, so that `rl-lightning --help` doesn't wait for 
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from rl_lightning.algorithms import load as load
     from rl_lightning.cli.train import main as main
     from rl_lightning.types import EnvLike as EnvLike
+
+# By default OpenMP's threads spin for milliseconds as they wait for each other, which makes a
+# population ten times slower when another program has one of its cores. Read when torch loads.
+os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 _HOMES = {
     **dict.fromkeys(

@@ -150,10 +150,10 @@ class Agent(Hooks):
     def batched_policy(self, members: Population, explore: bool) -> Policy:
         """Every seed's policy at once, as envs call it."""
         hook = self.behave if explore else self._greedy
-        wanted = self.actions.shape
+        wanted, scale = self.actions.shape, self.obs_scaling.forward
 
         def policy(obs: Tensor) -> Tensor:
-            action = members.call(hook, self.obs_scaling(obs))
+            action = members.call(hook, scale(obs))
             if action.shape != obs.shape[:2] + wanted:
                 raise UsageError(
                     f"act must return actions of shape {(obs.shape[1], *wanted)} for "

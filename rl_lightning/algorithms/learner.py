@@ -54,40 +54,40 @@ class Learner:
         self.loss_names = [_name(objective) for objective in objectives]
         self.updates = 0
         self.batch_type: Any = None
-        self.names: list[tuple[list[str], list[str]]] = [([], []) for _ in objectives]
+        self.names: list[list[str]] = [[] for _ in objectives]  # of what each step returns
+        self.member_axes = int(population.size > 1)
 
     def _step(self, i: int, *fields: Tensor) -> tuple[Tensor, ...]:
-        """One step on objective `i`: its scalar metrics `[K, S]`, then its per-sample ones."""
+        """One step on objective `i`. Returns its loss and its metrics."""
         objective = self.objectives[i]
-        result = self.population.call(objective.loss, self.batch_type(*fields))
+        result = self.population.map(objective.loss, self.batch_type(*fields))
         loss, metrics = result if isinstance(result, tuple) else (result, {})
-        if not isinstance(loss, Tensor) or loss.ndim != 1 or not loss.requires_grad:
+        if not (isinstance(loss, Tensor) and loss.ndim == self.member_axes and loss.requires_grad):
             raise UsageError(
-                f"{_name(objective)} must return one number that depends on the networks' weights, "
-                "alone or with a dict of metrics"
+                f"{self.loss_names[i]} must return one number that depends on the networks' "
+                "weights, alone or with a dict of tensors"
             )
         self.optimizers.minimise(loss, self.parameters[i])
-        with torch.no_grad():
-            if self.after_update and i == len(self.objectives) - 1:
-                self.population.call(self.after_update)
-            scalars = {_name(objective): loss} | {k: v for k, v in metrics.items() if v.ndim == 1}
-            per_sample = {k: v.detach() for k, v in metrics.items() if v.ndim > 1}
-            self.names[i] = list(scalars), list(per_sample)
-            return torch.stack(list(scalars.values())), *per_sample.values()
+        if self.after_update and i == len(self.objectives) - 1:
+            self._run_job(self.after_update)
+        self.names[i] = [self.loss_names[i], *metrics]
+        return tuple(map(Tensor.detach, (loss, *metrics.values())))
 
     @torch.no_grad()
-    def _run_job(self, job: Callable[[], None]) -> None:
-        self.population.call(job)
+    def _run_job(self, job: Callable[[], None]) -> tuple[()]:
+        self.population.map(job)
+        return ()
 
-    def learn(self, block: Any, start: int, end: int) -> dict[str, Tensor]:
+    def learn(self, block: Any, start: int, end: int) -> dict[str, Sequence[Tensor]]:
         """Run a block's updates, which are spread over env steps `start` to `end`.
 
-        Returns each metric as `[updates, S]`, or `[updates, S, B]` if it is per sample.
+        Returns the losses and metrics of each update, for `stacked` to join if they are wanted.
         """
         self.batch_type, count = type(block), len(block[0])
+        columns = [(field if self.member_axes else field.squeeze(1)).unbind() for field in block]
         results: list[list[tuple[Tensor, ...]]] = [[] for _ in self.steps]
         steps: list[Callable[..., Any]] = []
-        for u, batch in enumerate(zip(*(field.unbind() for field in block))):
+        for u, batch in enumerate(zip(*columns)):
             if self.updates == 0:  # eager, as optimizers make their state on their first step
                 steps = [step.function for step in self.steps]
             elif u == 0 or self.updates == 1:
@@ -99,16 +99,18 @@ class Learner:
             self.updates += 1
             before = start * count + u * (end - start)  # in 1/count of a step
             for job, every in self.jobs:
-                if not every or (before + end - start) // (every * count) > before // (
-                    every * count
-                ):
+                period = every * count
+                if not period or (before + end - start) // period > before // period:
                     job()
-        metrics: dict[str, Tensor] = {}
-        for (scalar_names, sample_names), outputs in zip(self.names, results):
-            if outputs:
-                scalars, *per_sample = map(torch.stack, zip(*outputs))
-                metrics |= zip(scalar_names + sample_names, [*scalars.unbind(1), *per_sample])
-        return metrics
+        return {
+            name: values
+            for names, outputs in zip(self.names, results)
+            for name, values in zip(names, zip(*outputs))
+        }
+
+    def stacked(self, values: Sequence[Tensor]) -> Tensor:
+        """One metric of several updates, as `[updates, S, ...]`."""
+        return torch.stack(tuple(values)) if self.member_axes else torch.stack(tuple(values))[:, None]
 
 
 def _name(objective: Objective) -> str:

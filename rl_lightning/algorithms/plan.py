@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rl_lightning.algorithms.base import Algorithm
     from rl_lightning.algorithms.hooks import Hooks
 
-COMPILE_SECONDS = 20  # with an empty cache
+COMPILE_SECONDS = 25  # with an empty cache
 BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
 
 
@@ -58,7 +58,7 @@ def arithmetic(agent: "Algorithm") -> int:
 
 def threads(agent: "Algorithm") -> int:
     """Small products lose more in waking other threads than they gain from them."""
-    return max(1, min(torch.get_num_threads(), arithmetic(agent) // 1_500_000))
+    return max(1, min(torch.get_num_threads(), arithmetic(agent) // 4_000_000))
 
 
 def prefers_gpu(agent: "Algorithm") -> bool:

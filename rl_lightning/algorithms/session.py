@@ -1,6 +1,7 @@
 """Everything that one call of `Trainer.fit` needs and that must survive a resume."""
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from rl_lightning.envs.tensor import TensorEnvs
 from rl_lightning.evaluation import SELECTION_STARTS, Evaluator
 from rl_lightning.functional import linear_schedule
 from rl_lightning.rewards import Reward
-from rl_lightning.types import NonFiniteError
+from rl_lightning.types import NonFiniteError, UsageError
 
 if TYPE_CHECKING:
     from rl_lightning.algorithms.base import Algorithm
@@ -74,8 +75,8 @@ class Session:
         self.log_every = max(LOG_EVERY, 4 * self.dataset.block_steps)
         self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
         self.steps = self.steps_before = 0  # at the end and the start of the latest block
-        self.metrics: dict[str, Tensor] = {}
-        self.losses: list[tuple[int, str, Tensor]] = []  # not yet checked
+        self.metrics: dict[str, Sequence[Tensor]] = {}
+        self.losses: list[tuple[int, str, Sequence[Tensor]]] = []  # not yet checked
         self.returns: dict[int, np.ndarray] = {}  # of the present weights, by number of episodes
         self.seconds: float | None = None  # set when the fit has ended
         if saved:
@@ -130,19 +131,20 @@ class Session:
         self.returns = {}
         with self.random:
             metrics = self.learner.learn(block, self.steps_before, self.steps)
-        if metrics:
-            self.dataset.feed_back({name: x for name, x in metrics.items() if x.ndim > 2})
-            self.metrics |= {name: x for name, x in metrics.items() if x.ndim == 2}
-            self.losses += [
-                (self.steps, n, metrics[n]) for n in self.learner.loss_names if n in metrics
-            ]
+        self.metrics |= metrics
+        self.losses += [(self.steps, n, metrics[n]) for n in self.learner.loss_names if n in metrics]
+        if metrics and self.dataset.wants_priorities:
+            if "priority" not in metrics:
+                raise UsageError("prioritized replay needs `loss` to return a `priority` metric [B]")
+            self.dataset.prioritize(self.learner.stacked(metrics["priority"]))
         self.rates.advance(self.steps)
         agent.reach(self.steps)
         finished = self.finished
         self.dataset.paused = finished or self.crossed(self.dataset.epoch_steps)
         if self.dataset.paused or self.crossed(self.log_every):
             self.check()
-            values = {f"train/{k}": x.mean(0).numpy(force=True) for k, x in self.metrics.items()}
+            latest = {name: self.learner.stacked(x) for name, x in self.metrics.items()}
+            values = {f"train/{k}": x.float().mean(0).numpy(force=True) for k, x in latest.items() if x.ndim == 2}
             scheduled = {name: f(self.steps) for name, f in agent.schedules.items()}
             scheduled |= self.rates.scheduled()
             values |= {f"train/{name}": np.array([value]) for name, value in scheduled.items()}
@@ -175,12 +177,15 @@ class Session:
     def check(self) -> None:
         """Raise if anything since the last check was not finite."""
         self.episodes.drain()
-        if self.losses and not torch.cat([x for *_, x in self.losses]).isfinite().all():
+        losses = [loss for *_, of_block in self.losses for loss in of_block]
+        if losses and not torch.stack(losses).isfinite().all():
             for steps, name, values in self.losses:
-                self._require_finite(values, f"the {name}", steps)
+                self._require_finite(self.learner.stacked(values), f"the {name}", steps)
         self.losses = []
-        weights = [x.detach().reshape(self.agent.seeds, -1) for x in self.agent.parameters()]
-        self._require_finite(torch.cat(weights, 1).T, "a network's weight", self.steps)
+        weights = [x.detach() for x in self.agent.parameters()]
+        if not torch.stack([x.sum() for x in weights]).isfinite().all():
+            for x in weights:
+                self._require_finite(x.reshape(self.agent.seeds, -1).T, "a weight", self.steps)
 
     def _require_finite(self, values: Tensor, source: str, steps: int) -> None:
         """`values` is `[..., S]`."""

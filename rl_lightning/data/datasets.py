@@ -19,6 +19,8 @@ NAME = "rewards and sampling"
 
 
 class Blocks(IterableDataset, ABC):
+    wants_priorities = False
+
     def __init__(self, collector: Collector, block_steps: int) -> None:
         self.collector = collector
         self.block_steps = block_steps  # the fewest env steps in a block
@@ -43,8 +45,9 @@ class Blocks(IterableDataset, ABC):
             if self.paused:
                 return
 
-    def feed_back(self, per_sample: dict[str, Tensor]) -> None:  # noqa: B027
-        """Receives the loss's metrics that have a value for each sample of the last block."""
+    def prioritize(self, errors: Tensor) -> None:
+        """Receives the last block's errors `[U, S, B]`, if it `wants_priorities`."""
+        raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
         """Empty: the module saves `save()`. Lightning won't reload this at the end of an epoch."""
@@ -76,6 +79,9 @@ class ReplayDataset(Blocks):
         self.replay, self.updates, self.batch_size = replay, updates, batch_size
         self.learning_starts = learning_starts
         self.digest = collector.engine.accelerate(self._digest, NAME)
+        if isinstance(replay, PrioritizedReplay):
+            self.wants_priorities = True
+            self._prioritize = collector.engine.accelerate(replay.prioritize, "prioritising")
 
     def _digest(self, rows: Tensor) -> tuple[Tensor, Batch, Tensor]:
         steps, statistics = self.collector.score(rows)
@@ -90,13 +96,8 @@ class ReplayDataset(Blocks):
             return map_tensors(lambda field: field[:0], batches)
         return batches
 
-    def feed_back(self, per_sample: dict[str, Tensor]) -> None:
-        if isinstance(self.replay, PrioritizedReplay):
-            if "priority" not in per_sample:
-                raise ValueError(
-                    "prioritized replay needs `loss` to return a `priority` metric [B]"
-                )
-            self.replay.prioritize(self.places, per_sample["priority"])
+    def prioritize(self, errors: Tensor) -> None:
+        self._prioritize(self.places, errors)
 
     def save(self) -> dict[str, Any]:
         return super().save() | {"replay": self.replay.state_dict()}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rl_lightning.engine import torch_private
 from rl_lightning.engine.graphs import Program, graphed
-from rl_lightning.engine.python_state import Fact, changed
+from rl_lightning.engine.python_state import Facts
 from rl_lightning.engine.tracing import Trace
 from rl_lightning.types import map_tensors
 
@@ -56,7 +56,7 @@ class Accelerated:
         self, engine: Engine, function: Callable[..., Any], name: str, roots: list[Any]
     ) -> None:
         self.engine, self.function, self.name, self.roots = engine, function, name, roots
-        self.variants: dict[Any, tuple[Callable[..., Any], list[Fact]]] = {}
+        self.variants: dict[Any, tuple[Callable[..., Any], Facts]] = {}
         self.retraces = 0
 
     def __call__(self, *args: Tensor) -> Any:
@@ -72,7 +72,7 @@ class Accelerated:
         key = _layout(args)
         if key in self.variants:
             run, facts = self.variants[key]
-            if not (name := changed(facts)):
+            if not (name := facts.changed()):
                 return run
             del self.variants[key]
             self.retraces += 1
@@ -130,7 +130,7 @@ def _runner(trace: Trace, count: int) -> Callable[..., Any]:
     held = trace.inputs[count:]
 
     def direct(*args: Tensor) -> Sequence[Tensor]:
-        return compiled(*[arg.contiguous() for arg in args], *held)
+        return compiled([*map(Tensor.contiguous, args), *held])
 
     program: Program = direct if on_cpu else graphed(direct, trace.inputs[:count], trace.undo)
     trace.undo()

@@ -17,6 +17,12 @@ ELEMENTWISE = {
     *(optim.NAdam, optim.RAdam, optim.RMSprop, optim.Rprop, optim.SGD),
 }
 TRACEABLE = {"foreach": False, "fused": False, "capturable": True}
+_NOTHING = contextlib.nullcontext()
+
+
+def _norms(gradient: Tensor, member_axes: int) -> Tensor:
+    own_axes = list(range(member_axes, gradient.ndim))
+    return torch.linalg.vector_norm(gradient, dim=own_axes) if own_axes else gradient.abs()
 
 
 class _TensorFactors(TorchFunctionMode):
@@ -47,7 +53,7 @@ class Optimizers:
                     "class; otherwise run with seeds=1"
                 )
         self.optimizers, self.engine = optimizers, engine
-        self.seeds, self.max_grad_norm = seeds, max_grad_norm
+        self.max_grad_norm = max_grad_norm
         # A trace reads each learning rate from a tensor, so that a schedule needs no new trace.
         self.rates = [torch.zeros((), device=engine.device) for _ in self.groups]
         self.options: list[dict[str, Any]] = [{} for _ in self.groups]
@@ -72,17 +78,20 @@ class Optimizers:
                     state.update({k: v.to(self.engine.device) for k, v in tensors.items()})
 
     def minimise(self, losses: Tensor, parameters: Sequence[Tensor]) -> None:
-        """One step down each member's loss `[S]`, moving only `parameters`."""
+        """One step down each member's loss (`[S]`, or a scalar for one), moving only `parameters`."""
         # No member's loss depends on another's weights, so the sum's gradient is each one's own.
-        found = torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
-        used = [(p, g.contiguous()) for p, g in zip(parameters, found) if g is not None]
+        total = losses.sum() if losses.ndim else losses
+        found = torch.autograd.grad(total, parameters, allow_unused=True)
+        used = [(p, g) for p, g in zip(parameters, found) if g is not None]
         if self.max_grad_norm is not None:
-            squares = sum(g.reshape(self.seeds, -1).square().sum(1) for _, g in used)
-            scale = (self.max_grad_norm / (squares**0.5 + 1e-6)).clamp(max=1).unsqueeze(1)
-            used = [(p, (g.reshape(self.seeds, -1) * scale).view_as(g)) for p, g in used]
+            norms = [_norms(gradient, losses.ndim) for _, gradient in used]
+            scale = (self.max_grad_norm / (torch.stack(norms).norm(dim=0) + 1e-6)).clamp(max=1)
+            used = [(p, g * scale.view(scale.shape + (1,) * (g.ndim - scale.ndim))) for p, g in used]
         for parameter, gradient in used:
+            if gradient.stride() != parameter.stride():  # fused optimizers take them to be equal
+                gradient = torch.empty_like(parameter).copy_(gradient)
             parameter.grad = gradient
-        with self._traceable() if self.engine.tracing else contextlib.nullcontext():
+        with self._traceable() if self.engine.tracing else _NOTHING:
             for optimizer in self.optimizers:
                 optimizer.step()  # it passes over parameters that have no gradient
         for parameter, _ in used:

@@ -28,7 +28,18 @@ def build(module: nn.Module, build_networks: Callable[[], None], seeds: range) -
         members.append(own_tensors(module))
     if len(members) > 1:
         for name, tensor in members[-1].items():
-            tensor.data = torch.stack([member[name].detach() for member in members])
+            own = [member[name].detach() for member in members]
+            # Matrices lie column by column, as batched products read them and write their gradients.
+            is_matrix = tensor.ndim == 2 and isinstance(tensor, nn.Parameter)
+            tensor.data = torch.stack([x.T for x in own]).mT if is_matrix else torch.stack(own)
+
+
+def _with_axis(tensor: Tensor) -> Tensor:
+    return tensor.unsqueeze(0)
+
+
+def _without_axis(tensor: Tensor) -> Tensor:
+    return tensor.squeeze(0)
 
 
 class _Caller(nn.Module):
@@ -51,9 +62,14 @@ class Population:
 
     def call(self, hook: Callable[..., Any], *args: Any) -> Any:
         """Run `hook` for each member. Tensors in and out have an axis 0 that it never sees."""
+        if self.size > 1:
+            return self.map(hook, *args)
+        return map_tensors(_with_axis, hook(*map_tensors(_without_axis, args)))
+
+    def map(self, hook: Callable[..., Any], *args: Any) -> Any:
+        """Like `call`, but for one member there is no such axis. It is for the innermost loops."""
         if self.size == 1:  # vmap would triple the cost
-            result = hook(*map_tensors(lambda x: x[0], args))
-            return map_tensors(lambda x: x[None], result)
+            return hook(*args)
 
         def one_member(tensors: dict[str, Tensor], *own: Any) -> Any:
             return torch.func.functional_call(self.caller, tensors, (hook, *own))

@@ -8,6 +8,7 @@ any has changed, and look through the code that ran for what a trace can't repea
 import contextlib
 import functools
 import itertools
+import operator
 import pickle
 import random
 import sys
@@ -21,7 +22,7 @@ from lightning import LightningModule
 from torch import Tensor
 
 LIBRARIES = {"torch", "numpy", "lightning", "lightning_utilities", "gymnasium", "rl_lightning"}
-LIBRARIES |= sys.stdlib_module_names
+LIBRARIES |= {"sympy", "mpmath", "typing_extensions", "triton", *sys.stdlib_module_names}
 PLAIN = (bool, int, float, str, bytes, type(None))
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 MAX_DEPTH, MAX_ITEMS = 24, 256
@@ -34,7 +35,7 @@ IGNORED = {name for name in vars(LightningModule()) if name.startswith("_")} | {
     "arguments",
     "settings",
 }
-IGNORED -= {"_modules", "_parameters", "_buffers"}
+REGISTRIES = {"_modules", "_parameters", "_buffers"}  # in which a module keeps attributes
 
 UNREPEATABLE = {
     **dict.fromkeys(["print", "stdout", "stderr", "logging", "open"], "prints or writes"),
@@ -96,8 +97,9 @@ class Calls:
             return
         module = frame.f_globals.get("__name__", "")
         self.codes[code] = is_users(module)
-        if module.startswith(("lightning.", "logging")) and code.co_name in ("log", "isEnabledFor"):
-            self.problem = "a hook logs by itself; return metrics from the loss instead"
+        logs = module == "logging" or module.startswith("lightning.") and "log" in code.co_name
+        if logs and frame.f_back and (caller := blame([(frame.f_back, frame.f_back.f_lineno)])):
+            self.problem = f"{caller} logs by itself; return metrics from the loss instead"
         if self.codes[code]:
             for name in code.co_names:
                 if name in UNREPEATABLE:
@@ -123,13 +125,26 @@ class Fact(NamedTuple):
     value: Any
 
 
-def changed(facts: list[Fact]) -> str | None:
-    """The name of a value that is no longer what it was."""
-    for name, read, value in facts:
-        now = read()
-        if now is not value and not (type(now) is type(value) in PLAIN and now == value):
-            return name
-    return None
+class Facts:
+    """Plain values must stay equal, and anything else must stay the same object."""
+
+    def __init__(self, facts: list[Fact]) -> None:
+        # An attribute that was None or NaN, and may now be anything, is safer compared by identity.
+        is_plain = [type(f.value) in (int, float, str, bytes) and f.value == f.value for f in facts]
+        plain = list(itertools.compress(facts, is_plain))
+        others = list(itertools.compress(facts, map(operator.not_, is_plain)))
+        self.columns = [
+            (same, [fact.read for fact in group], [fact.value for fact in group], group)
+            for same, group in ((operator.eq, plain), (operator.is_, others))
+        ]
+
+    def changed(self) -> str | None:
+        """The name of a value that is no longer what it was."""
+        for same, reads, values, facts in self.columns:
+            # This runs before every block, so the usual case stays in C.
+            if not all(map(same, map(operator.call, reads), values)):
+                return next(fact.name for fact in facts if not same(fact.read(), fact.value))
+        return None
 
 
 def note_facts(roots: Iterable[Any]) -> list[Fact]:
@@ -188,6 +203,9 @@ def _readers(value: Any, name: str) -> Iterator[tuple[str, Callable[[], Any]]]:
         attributes = vars(value)
         yield "a new attribute", attributes.__len__
         yield from ((n, partial(attributes.get, n)) for n in list(attributes) if n not in IGNORED)
+        for registry in REGISTRIES & attributes.keys():
+            holder = attributes[registry]
+            yield from ((n if n.isidentifier() else registry, partial(holder.get, n)) for n in holder)
 
 
 def _item(sequence: Any, index: int) -> Any:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rl_lightning.engine import matmul
+
 aten = torch.ops.aten
 
 
@@ -27,6 +29,7 @@ class Recorder(TorchDispatchMode):
         self.nodes: dict[Tensor, fx.Node] = {}  # tensors hash by identity
         self.inputs: list[Tensor] = []
         self.originals: list[Tensor] = []
+        self.scalars: set[fx.Node] = set()
         for tensor in args:
             self.node(tensor)
 
@@ -52,14 +55,23 @@ class Recorder(TorchDispatchMode):
         if op is aten.lift_fresh.default:  # `torch.tensor(...)`: a new tensor on each call
             op = aten.clone.default
         result = op(*args, **kwargs)
-        node = self.graph.call_function(op, *arguments)
+        if isinstance(result, Tensor) and result.is_cpu and result.numel() >= 1024:
+            arguments = fx.node.map_arg(arguments, self._hoisted)
+        target = op if kwargs else matmul.spelled_out(op, args, _store) or op
+        node = self.graph.call_function(target, *arguments)
         if isinstance(result, Tensor):
             self.nodes[result] = node
+            if result.ndim == 0 and result.is_floating_point() and not op._schema.is_mutable:
+                self.scalars.add(node)
         elif isinstance(result, tuple | list):
             for i, item in enumerate(result):
                 if isinstance(item, Tensor):
                     self.nodes[item] = self.graph.call_function(operator.getitem, (node, i))
         return result
+
+    def _hoisted(self, node: fx.Node) -> fx.Node:
+        """Inductor would work out a scalar, such as Adam's step size, anew for every element."""
+        return self.graph.call_function(_store, (node, ())) if node in self.scalars else node
 
     def finish(self, outputs: Sequence[Tensor]) -> fx.GraphModule:
         self.graph.output(tuple(self.node(tensor) for tensor in outputs))
@@ -73,19 +85,46 @@ def _shape_depends_on_data(op: Any, args: Any) -> bool:
     return torch.Tag.dynamic_output_shape in op.tags
 
 
-def inductor(graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool) -> Callable[..., Any]:
-    """Compile a graph, through Inductor's on-disk cache."""
-    from torch._inductor import compile as compile_graph
+def _store(tensor: Tensor, strides: Sequence[int]) -> Tensor:
+    from torch._inductor import inductor_prims
+
+    return inductor_prims.force_stride_order(tensor, strides)
+
+
+def inductor(
+    graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool
+) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    """Compile a graph, through Inductor's on-disk cache. The result empties the list it is given."""
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
     options: dict[str, Any] = {
         "fallback_random": True,  # draw the very numbers that eager code draws
         "size_asserts": False,  # the caller checks shapes once a block
         "alignment_asserts": False,
+        "pattern_matcher": False,  # its patterns are for large models, and slow to load
     }
     if on_cpu:
-        options |= {"cpp_wrapper": True, "compile_threads": 1}
+        options |= {
+            "cpp_wrapper": True,
+            "compile_threads": 1,
+            "cpp.use_decompose_tanh": True,
+            "cpp.enable_floating_point_contract_flag": "fast",
+        }
+    compiled: list[Any] = []
+
+    def keep(module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        same_inputs = len(module.graph.find_nodes(op="placeholder")) == len(inputs)
+        same_outputs = len(module.graph.output_node().args[0]) == len(graph.graph.output_node().args[0])
+        result = compile_fx_inner(module, *args, **kwargs)
+        if same_inputs and same_outputs:
+            compiled.append(result)
+        return result
+
     with torch.no_grad():
-        return compile_graph(graph, list(inputs), options=options)
+        wrapped: Any = compile_fx(graph, list(inputs), inner_compile=keep, config_patches=options)
+    # The wrappers around the kernels cost a tenth of an update. They have work to do only where
+    # inputs share memory or are changed in ways that need writing back, which alters the signature.
+    return compiled[0].current_callable if compiled else lambda tensors: wrapped(*tensors)
 
 
 def has_compiler() -> bool:

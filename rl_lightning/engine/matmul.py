@@ -1,0 +1,66 @@
+"""Small matrix products, spelled out as sums so that the compiler writes their loops itself."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+Store = Callable[[Tensor, Sequence[int]], Tensor]
+"""Has a tensor written to memory with strides in this order, in place of being recomputed."""
+
+THIN = 8
+TILE = 4
+LANES = 16
+MAX_COLUMNS, MAX_INNER = 128, 1024  # past these a tile's operands leave the cache
+MIN_WORK = 1_000_000  # multiplications; less doesn't repay a second of compiling
+
+
+@functools.cache
+def blas_is_half_speed() -> bool:
+    """On AMD's processors MKL leaves AVX-512 unused. The compiler uses it."""
+    on_amd = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
+    return on_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def spelled_out(op: Any, args: Sequence[Any], store: Store) -> Callable[..., Tensor] | None:
+    """A function of the same arguments to record in place of `op`, if there is a faster one.
+
+    A network's first and last layers, and every layer when it acts for one env, are so thin that
+    calling BLAS costs more than their arithmetic.
+    """
+    if op not in (aten.mm.default, aten.bmm.default, aten.addmm.default):
+        return None
+    left, right = args[-2:]
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    by_rows, as_it_is = [math.prod(right.shape[i + 1 :]) for i in range(right.ndim)], left.stride()
+    divides = rows % TILE == 0 and columns % (TILE * LANES) == 0
+    is_mid_sized = columns <= MAX_COLUMNS and inner <= MAX_INNER and left.numel() * columns >= MIN_WORK
+
+    def product(a: Tensor, b: Tensor) -> Tensor:
+        if 0 < inner <= THIN:
+            b = store(b, by_rows)
+            outer = [a.narrow(-1, k, 1) * b.narrow(-2, k, 1) for k in range(inner)]
+            return sum(outer[1:], outer[0])
+        if rows <= THIN or columns <= THIN:
+            return _summed(a, b)
+        if divides and is_mid_sized and a.is_cpu and blas_is_half_speed():
+            return _tiled(store(a, as_it_is), store(b, by_rows))
+        return a @ b
+
+    return (lambda bias, a, b: product(a, b) + bias) if op is aten.addmm.default else product
+
+
+def _summed(a: Tensor, b: Tensor) -> Tensor:
+    return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
+
+
+def _tiled(a: Tensor, b: Tensor) -> Tensor:
+    """Sixteen sums of one shape. They fuse into one loop, whose totals all stay in registers."""
+    rows, columns = a.unflatten(-2, (-1, TILE)).unbind(-2), b.chunk(TILE, -1)
+    tiles = [_summed(some_rows, some_columns) for some_rows in rows for some_columns in columns]
+    return torch.cat(tiles, -1).view(*a.shape[:-1], -1)
