@@ -37,7 +37,7 @@ def spelled_out(op: Any, args: Sequence[Any], store: Store) -> Callable[..., Ten
         return None
     left, right = args[-2:]
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
-    by_rows, as_it_is = [math.prod(right.shape[i + 1 :]) for i in range(right.ndim)], left.stride()
+    by_rows, by_columns, as_it_is = _strides(right.shape), _strides(right.shape[:-2] + (columns, inner)), left.stride()
     divides = rows % TILE == 0 and columns % (TILE * LANES) == 0
     is_mid_sized = columns <= MAX_COLUMNS and inner <= MAX_INNER and left.numel() * columns >= MIN_WORK
 
@@ -46,13 +46,21 @@ def spelled_out(op: Any, args: Sequence[Any], store: Store) -> Callable[..., Ten
             b = store(b, by_rows)
             outer = [a.narrow(-1, k, 1) * b.narrow(-2, k, 1) for k in range(inner)]
             return sum(outer[1:], outer[0])
-        if rows <= THIN or columns <= THIN:
-            return _summed(a, b)
+        # One sum for each index of the thin axis, so that vector instructions run along a long one.
+        if 0 < columns <= THIN:
+            b = store(b.mT, by_columns).mT
+            return torch.cat([_summed(a, column) for column in b.split(1, -1)], -1)
+        if 0 < rows <= THIN:
+            return torch.cat([_summed(row, b) for row in a.split(1, -2)], -2)
         if divides and is_mid_sized and a.is_cpu and blas_is_half_speed():
             return _tiled(store(a, as_it_is), store(b, by_rows))
         return a @ b
 
     return (lambda bias, a, b: product(a, b) + bias) if op is aten.addmm.default else product
+
+
+def _strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[i + 1 :]) for i in range(len(shape))]
 
 
 def _summed(a: Tensor, b: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ class Recorder(TorchDispatchMode):
 
     def _hoisted(self, node: fx.Node) -> fx.Node:
         """Inductor would work out a scalar, such as Adam's step size, anew for every element."""
-        return self.graph.call_function(_store, (node, ())) if node in self.scalars else node
+        return self.graph.call_function(_store_scalar, (node,)) if node in self.scalars else node
 
     def finish(self, outputs: Sequence[Tensor]) -> fx.GraphModule:
         self.graph.output(tuple(self.node(tensor) for tensor in outputs))
@@ -91,6 +91,10 @@ def _store(tensor: Tensor, strides: Sequence[int]) -> Tensor:
     return inductor_prims.force_stride_order(tensor, strides)
 
 
+def _store_scalar(scalar: Tensor) -> Tensor:
+    return _store(scalar.expand(2), [1])[0]  # it takes two numbers for a layout to mean anything
+
+
 def inductor(
     graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool
 ) -> Callable[[list[Tensor]], Sequence[Tensor]]:
@@ -107,6 +111,7 @@ def inductor(
         options |= {
             "cpp_wrapper": True,
             "compile_threads": 1,
+            "cpp.min_chunk_size": 8192,  # shorter loops aren't worth waking a thread for
             "cpp.use_decompose_tanh": True,
             "cpp.enable_floating_point_contract_flag": "fast",
         }
