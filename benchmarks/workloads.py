@@ -34,8 +34,7 @@ def ours(algorithm, steps, seeds=1, device="cpu", **changes):
     from mellow import MellowDQN
 
     import rl_lightning
-    from rl_lightning import recipes
-    from rl_lightning.cli.console import silence_libraries
+    from rl_lightning import quiet, recipes
 
     class Clock(lightning.Callback):
         warm = None
@@ -55,7 +54,6 @@ def ours(algorithm, steps, seeds=1, device="cpu", **changes):
             if trainer.should_stop:
                 self.end = self.now(agent)
 
-    silence_libraries()
     if algorithm == "REINFORCE":
         settings = {"env": "CartPole-v1", **recipes.REINFORCE_CARTPOLE, "total_episodes": None}
         del settings["stop_when_solved"]
@@ -64,12 +62,12 @@ def ours(algorithm, steps, seeds=1, device="cpu", **changes):
     cls = MellowDQN if algorithm == "MellowDQN" else getattr(rl_lightning, algorithm)
     agent = cls(**settings | changes, total_steps=steps, seeds=seeds, eval_every=0)
     clock, start = Clock(), time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        quiet = {
+    with tempfile.TemporaryDirectory() as folder, quiet.libraries():
+        off = {
             f"enable_{part}": False for part in ("checkpointing", "progress_bar", "model_summary")
         }
         logger = TensorBoardLogger(folder)
-        lightning.Trainer(accelerator=device, logger=logger, callbacks=[clock], **quiet).fit(agent)
+        lightning.Trainer(accelerator=device, logger=logger, callbacks=[clock], **off).fit(agent)
     if agent.session.engine.refused:
         raise RuntimeError(f"not compiled: {agent.session.engine.refused}")
     each = (clock.end[0] - clock.warm[0]) / (clock.end[1] - clock.warm[1])
@@ -116,7 +114,10 @@ def rejax(algorithm, steps, seeds=1, device="cpu", hidden_sizes=(64, 64)):
     import rejax
 
     jax.config.update("jax_platforms", "cuda" if device == "gpu" else "cpu")
-    relu, sizes = {"activation": "relu"}, {"hidden_layer_sizes": tuple(hidden_sizes)}  # its DQN is 2x64
+    relu, sizes = (
+        {"activation": "relu"},
+        {"hidden_layer_sizes": tuple(hidden_sizes)},
+    )  # its DQN is 2x64
     settings = {
         "DQN": {
             "batch_size": 64,

@@ -135,7 +135,7 @@ def main() -> None:
         # The studies share one pool, so no core idles while another finishes a study's last arm.
         with (
             ThreadPoolExecutor(len(designs)) as waiters,
-            LocalProcesses(flags.workers, console.silence_libraries) as pool,
+            LocalProcesses(flags.workers) as pool,
         ):
             studies = {
                 task: waiters.submit(train, design, pool, folder / task, tell=print)

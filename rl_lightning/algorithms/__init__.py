@@ -19,8 +19,21 @@ from rl_lightning.types import UsageError
 from rl_lightning.user_code import fetch, is_reference, suggest
 
 __all__ = [
-    *("A2C", "DQN", "PPO", "QRDQN", "REINFORCE", "SAC", "TD3"),
-    *("Algorithm", "Episodic", "Objective", "OffPolicy", "OnPolicy", "Periodic", "find", "load"),
+    "A2C",
+    "DQN",
+    "PPO",
+    "QRDQN",
+    "REINFORCE",
+    "SAC",
+    "TD3",
+    "Algorithm",
+    "Episodic",
+    "Objective",
+    "OffPolicy",
+    "OnPolicy",
+    "Periodic",
+    "find",
+    "load",
 ]
 
 BUILT_IN: dict[str, type[Algorithm]] = {

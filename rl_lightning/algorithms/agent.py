@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -57,7 +57,7 @@ class Agent(Hooks):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "__init__" in vars(cls):
-            cls.__init__ = _recorded(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = _recorded(cls.__init__)  # type: ignore[misc]
 
     def _build(self) -> None:
         self.actions = self.build_actions(self.task.action_space)
@@ -73,13 +73,13 @@ class Agent(Hooks):
         """Construct an agent for a task that is known already, without making its env."""
         agent = cls.__new__(cls)
         vars(agent)["task"] = task
-        cls.__init__(agent, **arguments)
+        cls.__init__(agent, **arguments)  # type: ignore[misc]
         return agent
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls,
-        checkpoint_path: str | Path | IO[bytes],
+        checkpoint_path: str | Path,
         map_location: torch.device | str | None = None,
         **arguments: Any,
     ) -> Self:
@@ -107,7 +107,7 @@ class Agent(Hooks):
         """A copy, on the CPU, of one seed's agent: as it now stands, or with these `weights`."""
         if not 0 <= index < self.seeds:
             raise IndexError(f"there is no member {index}: the agent has {self.seeds} seed(s)")
-        own = {"seeds": 1, "seed": self.seed + index} if self.seeds > 1 else {}
+        own: dict[str, Any] = {"seeds": 1, "seed": self.seed + index} if self.seeds > 1 else {}
         own |= {"reward": self.reward, "env_workers": 0}
         given = self.arguments.keys() | ({"seed"} if index else set())
         one = self.on_task(self.task, self.arguments | {k: own[k] for k in given & own.keys()})
@@ -136,7 +136,7 @@ class Agent(Hooks):
         return self.actions.converter()(action.numpy(force=True)[0])
 
     def score(self, episodes: int = 100, first_start: int = 0) -> np.ndarray:
-        """Greedy true returns `[seeds, episodes]` in real Gymnasium, from resets with these seeds."""
+        """Greedy true returns `[seeds, episodes]` in real Gymnasium, from seeded resets."""
         policy = self.batched_policy(Population(self, self.seeds), explore=False)
         parts = (self.task, self.seeds, policy, self.actions, Engine(self.device))
         with contextlib.closing(Evaluator(*parts, tensor=False)) as evaluator, self.greedy_mode():

@@ -38,9 +38,9 @@ class Algorithm(Agent):
         twin.reach(self.env_steps)
         return twin
 
-    @Agent.trainer.setter  # type: ignore[attr-defined, untyped-decorator]
+    @Agent.trainer.setter
     def trainer(self, trainer: Trainer | None) -> None:
-        Agent.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        Agent.trainer.fset(self, trainer)
         if trainer is not None and trainer.max_epochs is None:
             trainer.fit_loop.max_epochs = -1  # or Lightning would cut the budget at 1,000 epochs
 
@@ -57,7 +57,7 @@ class Algorithm(Agent):
                 )
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             trainer.strategy.checkpoint_io = checkpoint.SafeCheckpointIO()
-        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        callbacks = trainer.callbacks
         if not any(isinstance(callback, _Bookends) for callback in callbacks):
             callbacks.insert(0, _Bookends())
         self._saved: dict[str, Any] | None = None
@@ -118,8 +118,12 @@ class _Bookends(Callback):
         if isinstance(agent, Algorithm):
             trainer.should_stop |= agent.session.finished
 
-    def on_train_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+    def on_train_end(self, trainer: Trainer, agent: Any) -> None:
         if isinstance(agent, Algorithm) and hasattr(agent, "session"):
             agent.session.close()
 
-    on_fit_end = on_exception = on_train_end
+    def on_fit_end(self, trainer: Trainer, agent: Any) -> None:
+        self.on_train_end(trainer, agent)  # which isn't called if there was nothing to do
+
+    def on_exception(self, trainer: Trainer, agent: Any, _: BaseException) -> None:
+        self.on_train_end(trainer, agent)

@@ -72,9 +72,9 @@ def weights_only(agent: "Agent", weights: dict[str, torch.Tensor]) -> dict[str, 
     }
 
 
-def read(path: str | Path | IO[bytes]) -> dict[str, Any]:
+def read(path: str | Path) -> dict[str, Any]:
     try:
-        checkpoint = TorchCheckpointIO().load_checkpoint(path, "cpu", weights_only=True)  # type: ignore[arg-type]
+        checkpoint = TorchCheckpointIO().load_checkpoint(path, weights_only=True)  # onto the CPU
     except FileNotFoundError:
         raise UsageError(f"there is no checkpoint {path}") from None
     except (PermissionError, IsADirectoryError) as error:

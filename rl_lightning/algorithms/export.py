@@ -17,12 +17,12 @@ class Policy(nn.Module):
     makes them.
     """
 
-    def __init__(self, graph: nn.Module, obs_axes: int, obs_size: int) -> None:
+    def __init__(self, network: nn.Module, obs_axes: int, obs_size: int) -> None:
         super().__init__()
-        self.graph, self.obs_axes, self.obs_size = graph, obs_axes, obs_size
+        self.network, self.obs_axes, self.obs_size = network, obs_axes, obs_size
 
     def forward(self, obs: Tensor) -> Tensor:
-        action = self.graph(obs.reshape(-1, self.obs_size).float())
+        action = self.network(obs.reshape(-1, self.obs_size).float())
         return action.reshape(obs.shape[: obs.ndim - self.obs_axes] + action.shape[1:])
 
 

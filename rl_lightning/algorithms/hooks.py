@@ -19,7 +19,7 @@ from rl_lightning.algorithms.settings import (
     Positive,
     Within,
 )
-from rl_lightning.envs import actions
+from rl_lightning.envs.actions import Actions, native
 from rl_lightning.envs.spaces import ObservationScaling
 from rl_lightning.envs.task import Task
 from rl_lightning.functional import Schedule
@@ -31,6 +31,7 @@ Seeds = Annotated[int, Within("a whole number from 1 to 65,536", 1, 2**16)]
 
 class Hooks(LightningModule):
     task: Task
+    actions: Actions
 
     def __init__(
         self,
@@ -128,9 +129,9 @@ class Hooks(LightningModule):
 
     # The hooks. They see one agent's batch: no axis for seeds, and observations flat and scaled.
 
-    def build_actions(self, space: gym.Space) -> actions.Actions:
+    def build_actions(self, space: gym.Space) -> Actions:
         """What kind of action the policy chooses. It becomes `self.actions`."""
-        return actions.native(space)
+        return native(space)
 
     def build_networks(self) -> None:
         """Make the networks, as attributes. Runs after `__init__` has finished, once a seed."""

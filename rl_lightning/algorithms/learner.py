@@ -110,7 +110,9 @@ class Learner:
 
     def stacked(self, values: Sequence[Tensor]) -> Tensor:
         """One metric of several updates, as `[updates, S, ...]`."""
-        return torch.stack(tuple(values)) if self.member_axes else torch.stack(tuple(values))[:, None]
+        return (
+            torch.stack(tuple(values)) if self.member_axes else torch.stack(tuple(values))[:, None]
+        )
 
 
 def _name(objective: Objective) -> str:

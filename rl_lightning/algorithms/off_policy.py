@@ -60,7 +60,8 @@ class OffPolicy(Algorithm):
             self.add_schedule("priority_beta", linear_schedule(0.4, 1.0, priority_beta_steps))
         if self.steps_per_block % self.num_envs:
             raise UsageError(
-                f"steps_per_block ({steps_per_block}) must be a multiple of num_envs ({self.num_envs})"
+                f"steps_per_block ({steps_per_block}) must be a multiple of "
+                f"num_envs ({self.num_envs})"
             )
         if buffer_size < (least := self.steps_per_block + (n_step - 1) * self.num_envs):
             raise UsageError(

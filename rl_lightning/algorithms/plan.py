@@ -5,7 +5,7 @@ The choices follow from the settings alone, never from a timing, so a run can be
 
 import itertools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import psutil
 import torch
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from rl_lightning.algorithms.base import Algorithm
     from rl_lightning.algorithms.hooks import Hooks
 
+Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
+
+GPU_ARITHMETIC = 8_000_000
 COMPILE_SECONDS = 25  # with an empty cache
 BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
 
@@ -30,7 +33,7 @@ def choose(agent: "Algorithm", device: torch.device, earlier: Plan | None = None
     """A resumed run keeps its `earlier` plan, wherever its settings leave the choice open."""
     compile = agent.compile_mode
     if compile == "auto":
-        compile = earlier.compile if earlier else _seconds_saved(agent, device) > COMPILE_SECONDS
+        compile = earlier.compile if earlier else repays_compiling(agent, device)
     compile = compile and can_compile(device)
     tensor_env = earlier.tensor_env if earlier else agent.tensor_env
     if tensor_env == "auto":
@@ -39,16 +42,16 @@ def choose(agent: "Algorithm", device: torch.device, earlier: Plan | None = None
     return Plan(compile, tensor_env)
 
 
-def _seconds_saved(agent: "Algorithm", device: torch.device) -> float:
-    """Roughly what compiling saves: the overhead of eager calls, not their arithmetic."""
+def repays_compiling(agent: "Algorithm", device: torch.device, steps: float = math.inf) -> bool:
+    """Within the budget or, if fewer, `steps`? It saves eager calls' overhead, not arithmetic."""
     by_episodes = (agent.total_episodes or math.inf) * min(agent.task.time_limit, 1_000) * 0.75
-    steps = min(agent.total_steps or math.inf, by_episodes)
+    steps = min(steps, agent.total_steps or math.inf, by_episodes)
     acts = steps / agent.num_envs
     if agent.eval_every:
         acts += steps / agent.eval_every * min(agent.task.time_limit, 500)
     updates = steps * agent.updates_per_step * len(agent.objectives())
     slowdown = (3 if agent.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
-    return slowdown * (60e-6 * acts + 250e-6 * updates)
+    return slowdown * (60e-6 * acts + 250e-6 * updates) > COMPILE_SECONDS
 
 
 def arithmetic(agent: "Algorithm") -> int:
@@ -61,9 +64,17 @@ def threads(agent: "Algorithm") -> int:
     return max(1, min(torch.get_num_threads(), arithmetic(agent) // 4_000_000))
 
 
-def prefers_gpu(agent: "Algorithm") -> bool:
+def device(accelerator: Accelerator, agent: "Algorithm") -> Literal["cpu", "gpu"]:
     """A GPU pays a fixed cost for every kernel, which only large batches or populations repay."""
-    return torch.cuda.is_available() and arithmetic(agent) > 5_000_000
+    require_device(accelerator)
+    if accelerator == "auto":
+        return "gpu" if arithmetic(agent) > GPU_ARITHMETIC and torch.cuda.is_available() else "cpu"
+    return "cpu" if accelerator == "cpu" else "gpu"
+
+
+def require_device(accelerator: Accelerator) -> None:
+    if accelerator in ("gpu", "cuda") and not torch.cuda.is_available():
+        raise UsageError("PyTorch sees no CUDA GPU on this machine; use --accelerator cpu")
 
 
 def require_room_for_networks(agent: "Hooks") -> None:

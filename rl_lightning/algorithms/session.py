@@ -71,7 +71,7 @@ class Session:
         # Only the regular evaluation comes often enough to repay compiling.
         self.evaluators = [self._make_evaluator(e) for e in (self.engine, Engine(device))]
         self.best = Best(agent, agent.seeds)
-        self.curves = Curves(agent.loggers, self.episodes, agent.seeds)
+        self.curves = Curves(trainer.loggers, self.episodes, agent.seeds)
         self.log_every = max(LOG_EVERY, 4 * self.dataset.block_steps)
         self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
         self.steps = self.steps_before = 0  # at the end and the start of the latest block
@@ -99,8 +99,7 @@ class Session:
     def _make_evaluator(self, engine: Engine) -> Evaluator:
         agent = self.agent
         policy = agent.batched_policy(self.population, explore=False)
-        tensor = agent.tensor_env is not False
-        return Evaluator(agent.task, agent.seeds, policy, agent.actions, engine, tensor)
+        return Evaluator(agent.task, agent.seeds, policy, agent.actions, engine, tensor=True)
 
     @property
     def finished(self) -> bool:
@@ -132,10 +131,14 @@ class Session:
         with self.random:
             metrics = self.learner.learn(block, self.steps_before, self.steps)
         self.metrics |= metrics
-        self.losses += [(self.steps, n, metrics[n]) for n in self.learner.loss_names if n in metrics]
+        self.losses += [
+            (self.steps, n, metrics[n]) for n in self.learner.loss_names if n in metrics
+        ]
         if metrics and self.dataset.wants_priorities:
             if "priority" not in metrics:
-                raise UsageError("prioritized replay needs `loss` to return a `priority` metric [B]")
+                raise UsageError(
+                    "prioritized replay needs `loss` to return a `priority` metric [B]"
+                )
             self.dataset.prioritize(self.learner.stacked(metrics["priority"]))
         self.rates.advance(self.steps)
         agent.reach(self.steps)
@@ -144,7 +147,11 @@ class Session:
         if self.dataset.paused or self.crossed(self.log_every):
             self.check()
             latest = {name: self.learner.stacked(x) for name, x in self.metrics.items()}
-            values = {f"train/{k}": x.float().mean(0).numpy(force=True) for k, x in latest.items() if x.ndim == 2}
+            values = {
+                f"train/{k}": x.float().mean(0).numpy(force=True)
+                for k, x in latest.items()
+                if x.ndim == 2
+            }
             scheduled = {name: f(self.steps) for name, f in agent.schedules.items()}
             scheduled |= self.rates.scheduled()
             values |= {f"train/{name}": np.array([value]) for name, value in scheduled.items()}

@@ -47,7 +47,7 @@ class NotStored:
 
 
 def checked(
-    init: Callable[..., None], args: tuple[Any, ...], kwargs: dict[str, Any]
+    init: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> inspect.BoundArguments:
     """Bind a call of `init`, with each value checked against its annotation."""
     signature = inspect.signature(init)

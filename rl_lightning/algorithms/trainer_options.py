@@ -1,11 +1,11 @@
 """Refusing the Trainer options that can't be honoured."""
 
-from lightning import Trainer
+from typing import Any
 
 from rl_lightning.types import UsageError
 
 
-def check(trainer: Trainer) -> None:
+def check(trainer: Any) -> None:
     device = trainer.strategy.root_device.type
     refusals = [
         (trainer.world_size > 1, "devices", "an agent trains on one device; set devices=1"),
@@ -20,5 +20,5 @@ def check(trainer: Trainer) -> None:
         (trainer.check_val_every_n_epoch != 1, "check_val_every_n_epoch", "set eval_every"),
     ]
     for is_set, option, way_out in refusals:
-        if is_set and not trainer.fast_dev_run:
+        if is_set:
             raise UsageError(f"the Trainer's {option} can't be honoured: {way_out}")

@@ -55,4 +55,5 @@ class StepsProgressBar(ProgressBar):
         if self.bar is not None:
             self.bar.close()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()

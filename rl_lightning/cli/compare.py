@@ -63,7 +63,7 @@ def compare(argv: Sequence[str]) -> None:
         if only_print:
             print(text, end="")
             return
-        with choose_executor(design, console.silence_libraries, **where) as executor:
+        with choose_executor(design, **where) as executor:
             name = f"compare_{design.task.name}"
             folder = resume or folders.create(str(log_dir), name, {"config.yaml": text})
             flags = [f"--{name}={value}" for name, value in where.items() if value]

@@ -47,7 +47,7 @@ class Parser(ArgumentParser):
     """Its result holds only what the user typed, so that recipes and configs can lie beneath."""
 
     def __init__(self, usage: str = "", description: str = "", **kwargs: Any) -> None:
-        kwargs = {"allow_abbrev": False, "formatter_class": _Formatter} | kwargs
+        kwargs.update(allow_abbrev=False, formatter_class=_Formatter)
         super().__init__(usage=usage.replace("%", "%%"), description=description, **kwargs)
         self.names: list[str] = []
 

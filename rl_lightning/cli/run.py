@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,8 +32,6 @@ from rl_lightning.cli.flags import ONLY_IN_PYTHON, require_known
 from rl_lightning.rewards.text import anchor
 from rl_lightning.types import UsageError
 
-Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
-
 SET_BY_THE_RUN = {
     "accelerator": "--accelerator",
     "callbacks": "main(callbacks=...)",
@@ -44,23 +42,15 @@ SET_BY_THE_RUN = {
 }
 
 
-def choose_device(accelerator: Accelerator, agent: Algorithm) -> str:
-    """`"cpu"` or `"gpu"`."""
-    if accelerator == "auto":
-        return "gpu" if plan.prefers_gpu(agent) else "cpu"
-    if accelerator != "cpu" and not torch.cuda.is_available():
-        raise UsageError("PyTorch sees no CUDA GPU on this machine; use --accelerator cpu")
-    return "cpu" if accelerator == "cpu" else "gpu"
-
-
 class Run:
     def __init__(
         self,
         *,
-        accelerator: Accelerator = "auto",
+        accelerator: plan.Accelerator = "auto",
         log_dir: str = "lightning_logs",
         stop_when_solved: bool = True,
         threshold: Number | None = None,
+        expected_steps: Count | None = None,
         media: bool = True,
         gif_episodes: Sequence[Count] | None = None,
         checkpoint_seconds: NonNegative = 60,
@@ -72,6 +62,7 @@ class Run:
             log_dir: Where run folders go.
             stop_when_solved: Stop once 100 greedy episodes pass the threshold.
             threshold: The true return that counts as solved; the env's own by default.
+            expected_steps: When the task is usually solved; it tells "auto" whether to compile.
             media: Make GIFs and plots.
             gif_episodes: The training episodes that progress.gif shows, such as [6,40,200].
             checkpoint_seconds: How often to write last.ckpt.
@@ -79,19 +70,23 @@ class Run:
         """
         self.accelerator, self.log_dir, self.media = accelerator, log_dir, media
         self.stop_when_solved, self.threshold = stop_when_solved, threshold
+        self.expected_steps = expected_steps
         self.gif_episodes, self.checkpoint_seconds = gif_episodes, checkpoint_seconds
         self.trainer = trainer or {}
         require_known(self.trainer, inspect.signature(Trainer).parameters, "under trainer")
         for name in self.trainer.keys() & SET_BY_THE_RUN:
             raise UsageError(f"trainer.{name} is set by the run itself; use {SET_BY_THE_RUN[name]}")
 
-    def config(self, agent: Algorithm) -> str:
-        """YAML that repeats this run, with what "auto" chooses and without what is code."""
-        device = choose_device(self.accelerator, agent)
+    def settle(self, agent: Algorithm) -> str:
+        """Make the choices left to "auto". Returns YAML that repeats the run, less any code."""
+        device = plan.device(self.accelerator, agent)
+        hardware = torch.device("cuda" if device == "gpu" else "cpu")
+        if agent.compile_mode == "auto" and self.stop_when_solved and self.expected_steps:
+            agent.compile_mode = plan.repays_compiling(agent, hardware, self.expected_steps)
         settings = {
             k: v for k, v in agent.settings.items() if k not in agent.fixed | ONLY_IN_PYTHON
         }
-        chosen = plan.choose(agent, torch.device("cuda" if device == "gpu" else "cpu"))._asdict()
+        chosen = plan.choose(agent, hardware)._asdict()
         settings |= {name: chosen[name] for name in chosen.keys() & settings}
         if isinstance(settings.get("reward"), str):
             settings["reward"] = anchor(settings["reward"])
@@ -114,10 +109,10 @@ class Run:
     ) -> Path:
         """Train, and return the run's folder. Nothing is written until every setting has passed."""
         callbacks = self._callbacks(agent, extra)
-        trainer = self._trainer(choose_device(self.accelerator, agent), callbacks)
+        trainer = self._trainer(plan.device(self.accelerator, agent), callbacks)
         trainer_options.check(trainer)
         plan.require_room_for_data(agent, trainer.strategy.root_device)
-        text, last, steps = self.config(agent), None, 0
+        text, last, steps = self.settle(agent), None, 0
         if resume:
             if (resume / "checkpoints/last.ckpt").exists():
                 last = resume / "checkpoints/last.ckpt"
@@ -161,7 +156,11 @@ class Run:
         return [*chosen, ours.Checkpoints(every_seconds=self.checkpoint_seconds)]
 
     def _trainer(self, device: str, callbacks: list[Callback]) -> Trainer:
-        options = {"devices": 1, "max_epochs": -1, "enable_model_summary": False} | self.trainer
+        options: dict[str, Any] = {
+            "devices": 1,
+            "max_epochs": -1,
+            "enable_model_summary": False,
+        } | self.trainer
         options["enable_checkpointing"] = any(isinstance(c, Checkpoint) for c in callbacks)
         try:
             return Trainer(accelerator=device, callbacks=callbacks, logger=False, **options)

@@ -108,7 +108,7 @@ def _train(
         raise UsageError("name an environment with --env")
     agent = algorithm(**settings)
     if only_print:
-        print(run.config(agent), end="")
+        print(run.settle(agent), end="")
     else:
         run.fit(agent, name, callbacks, resume, command)
     return agent

@@ -1,9 +1,11 @@
 """Running a function of tensors as compiled code wherever that gives the same result."""
 
+import contextlib
+import contextvars
 import copy
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,9 +21,11 @@ log = logging.getLogger(__name__)
 
 MAX_RETRACES = 3  # a value that keeps changing costs more in compiling than compiling saves
 
+_interpreting = contextvars.ContextVar("interpreting", default=False)
+
 
 @functools.cache
-def can_compile(device: torch.device) -> bool:
+def _has_compiler(device: torch.device) -> bool:
     """Says why not, once, if not."""
     if device.type == "cpu" and not torch_private.has_compiler():
         log.warning(
@@ -29,6 +33,20 @@ def can_compile(device: torch.device) -> bool:
         )
         return False
     return True
+
+
+def can_compile(device: torch.device) -> bool:
+    return _interpreting.get() or _has_compiler(device)
+
+
+@contextlib.contextmanager
+def without_compiler() -> Iterator[None]:
+    """Inside, traces are run as they are. It checks in a moment that hooks trace faithfully."""
+    token = _interpreting.set(True)
+    try:
+        yield
+    finally:
+        _interpreting.reset(token)
 
 
 class Engine:
@@ -120,13 +138,20 @@ def _layout(args: Sequence[Tensor]) -> tuple[Any, ...]:
     return tuple((arg.shape, arg.dtype) for arg in args)
 
 
+def _compile(trace: Trace) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    graph, on_cpu = trace.graph, trace.device.type == "cpu"
+    if _interpreting.get():
+        return torch.no_grad()(lambda inputs: graph(*inputs))
+    try:
+        return torch_private.inductor(copy.deepcopy(graph), trace.inputs, on_cpu)
+    except RuntimeError:  # once more: Ctrl-C reaches the compiler too, while the block goes on
+        return torch_private.inductor(graph, trace.inputs, on_cpu)
+
+
 def _runner(trace: Trace, count: int) -> Callable[..., Any]:
     """The compiled trace, taking and returning what the function does."""
     on_cpu = trace.device.type == "cpu"
-    try:
-        compiled = torch_private.inductor(copy.deepcopy(trace.graph), trace.inputs, on_cpu)
-    except RuntimeError:  # once more: Ctrl-C reaches the compiler too, while the block goes on
-        compiled = torch_private.inductor(trace.graph, trace.inputs, on_cpu)
+    compiled = _compile(trace)
     held = trace.inputs[count:]
 
     def direct(*args: Tensor) -> Sequence[Tensor]:

@@ -37,9 +37,15 @@ def spelled_out(op: Any, args: Sequence[Any], store: Store) -> Callable[..., Ten
         return None
     left, right = args[-2:]
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
-    by_rows, by_columns, as_it_is = _strides(right.shape), _strides(right.shape[:-2] + (columns, inner)), left.stride()
+    by_rows, by_columns, as_it_is = (
+        _strides(right.shape),
+        _strides(right.shape[:-2] + (columns, inner)),
+        left.stride(),
+    )
     divides = rows % TILE == 0 and columns % (TILE * LANES) == 0
-    is_mid_sized = columns <= MAX_COLUMNS and inner <= MAX_INNER and left.numel() * columns >= MIN_WORK
+    is_mid_sized = (
+        columns <= MAX_COLUMNS and inner <= MAX_INNER and left.numel() * columns >= MIN_WORK
+    )
 
     def product(a: Tensor, b: Tensor) -> Tensor:
         if 0 < inner <= THIN:

@@ -78,7 +78,7 @@ class Optimizers:
                     state.update({k: v.to(self.engine.device) for k, v in tensors.items()})
 
     def minimise(self, losses: Tensor, parameters: Sequence[Tensor]) -> None:
-        """One step down each member's loss (`[S]`, or a scalar for one), moving only `parameters`."""
+        """One step down each member's loss (`[S]`; a scalar for one), moving `parameters`."""
         # No member's loss depends on another's weights, so the sum's gradient is each one's own.
         total = losses.sum() if losses.ndim else losses
         found = torch.autograd.grad(total, parameters, allow_unused=True)
@@ -86,7 +86,9 @@ class Optimizers:
         if self.max_grad_norm is not None:
             norms = [_norms(gradient, losses.ndim) for _, gradient in used]
             scale = (self.max_grad_norm / (torch.stack(norms).norm(dim=0) + 1e-6)).clamp(max=1)
-            used = [(p, g * scale.view(scale.shape + (1,) * (g.ndim - scale.ndim))) for p, g in used]
+            used = [
+                (p, g * scale.view(scale.shape + (1,) * (g.ndim - scale.ndim))) for p, g in used
+            ]
         for parameter, gradient in used:
             if gradient.stride() != parameter.stride():  # fused optimizers take them to be equal
                 gradient = torch.empty_like(parameter).copy_(gradient)

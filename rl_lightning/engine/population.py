@@ -29,7 +29,7 @@ def build(module: nn.Module, build_networks: Callable[[], None], seeds: range) -
     if len(members) > 1:
         for name, tensor in members[-1].items():
             own = [member[name].detach() for member in members]
-            # Matrices lie column by column, as batched products read them and write their gradients.
+            # Matrices lie column by column, as batched products read them and their gradients.
             is_matrix = tensor.ndim == 2 and isinstance(tensor, nn.Parameter)
             tensor.data = torch.stack([x.T for x in own]).mT if is_matrix else torch.stack(own)
 

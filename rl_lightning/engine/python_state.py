@@ -205,7 +205,9 @@ def _readers(value: Any, name: str) -> Iterator[tuple[str, Callable[[], Any]]]:
         yield from ((n, partial(attributes.get, n)) for n in list(attributes) if n not in IGNORED)
         for registry in REGISTRIES & attributes.keys():
             holder = attributes[registry]
-            yield from ((n if n.isidentifier() else registry, partial(holder.get, n)) for n in holder)
+            yield from (
+                (n if n.isidentifier() else registry, partial(holder.get, n)) for n in holder
+            )
 
 
 def _item(sequence: Any, index: int) -> Any:

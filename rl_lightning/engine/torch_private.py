@@ -98,7 +98,7 @@ def _store_scalar(scalar: Tensor) -> Tensor:
 def inductor(
     graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool
 ) -> Callable[[list[Tensor]], Sequence[Tensor]]:
-    """Compile a graph, through Inductor's on-disk cache. The result empties the list it is given."""
+    """Compile a graph, through Inductor's on-disk cache. The result empties its argument."""
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
     options: dict[str, Any] = {
@@ -116,12 +116,12 @@ def inductor(
             "cpp.enable_floating_point_contract_flag": "fast",
         }
     compiled: list[Any] = []
+    signature = _signature(graph)
 
     def keep(module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-        same_inputs = len(module.graph.find_nodes(op="placeholder")) == len(inputs)
-        same_outputs = len(module.graph.output_node().args[0]) == len(graph.graph.output_node().args[0])
+        is_unchanged = _signature(module) == signature
         result = compile_fx_inner(module, *args, **kwargs)
-        if same_inputs and same_outputs:
+        if is_unchanged:
             compiled.append(result)
         return result
 
@@ -130,6 +130,11 @@ def inductor(
     # The wrappers around the kernels cost a tenth of an update. They have work to do only where
     # inputs share memory or are changed in ways that need writing back, which alters the signature.
     return compiled[0].current_callable if compiled else lambda tensors: wrapped(*tensors)
+
+
+def _signature(module: Any) -> tuple[int, int]:
+    """How many inputs and outputs a graph has."""
+    return len(module.graph.find_nodes(op="placeholder")), len(module.graph.output_node().args[0])
 
 
 def has_compiler() -> bool:

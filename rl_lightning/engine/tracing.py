@@ -66,7 +66,8 @@ class Trace:
 
     def undo(self) -> None:
         """Put every tensor and random stream back as it was before the call."""
-        for tensor, original in zip(self.inputs, self.recorder.originals):
+        # Latest first: where two inputs share memory, only the earlier copy predates every write.
+        for tensor, original in zip(self.inputs[::-1], self.recorder.originals[::-1]):
             if 0 not in tensor.stride():  # an expanded tensor can't have been written to
                 tensor.copy_(original)
         randomness.set_state(self.random_state, self.device)

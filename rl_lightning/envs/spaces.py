@@ -94,7 +94,7 @@ def describe(space: Any) -> list[Any]:
         case spaces.MultiDiscrete():
             return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist(), str(space.dtype)]
         case spaces.MultiBinary():
-            return ["MultiBinary", [int(size) for size in space.shape]]
+            return ["MultiBinary", np.array(space.n).tolist()]
         case spaces.Text():
             return ["Text", space.max_length, space.min_length, "".join(space.character_list)]
         case spaces.Dict():

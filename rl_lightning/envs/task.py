@@ -1,5 +1,6 @@
 """A task: how to make its env, and the facts about it that hold without making one."""
 
+import contextlib
 import functools
 import logging
 from dataclasses import dataclass, field, replace
@@ -39,7 +40,7 @@ class Task:
         name = env if isinstance(env, str) else getattr(env, "__name__", "env").strip("<>")
         if isinstance(env, str) and user_code.is_reference(env):
             name, env = env.rpartition(":")[2], user_code.fetch(env)
-        with _make(env, kwargs, time_limit) as made:
+        with contextlib.closing(_make(env, kwargs, time_limit)) as made:
             spaces.describe(made.observation_space)
             if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:
                 raise UsageError(

@@ -2,6 +2,7 @@
 
 from rl_lightning.rewards.algebra import Reward, Term, env, potential, term
 from rl_lightning.rewards.builtin import (
+    acrobot_potential,
     car_energy,
     car_potential,
     car_speed,
@@ -16,6 +17,7 @@ __all__ = [
     "Reward",
     "RewardLike",
     "Term",
+    "acrobot_potential",
     "car_energy",
     "car_potential",
     "car_speed",

@@ -134,7 +134,7 @@ def write_sum(parts: Iterable[tuple[float, str]]) -> str:
     for weight, name in parts:
         factor = "" if abs(weight) == 1 else f"{abs(weight)!r}".removesuffix(".0") + "*"
         text += f" {'-' if weight < 0 else '+'} {factor}{name}"
-    return text.removeprefix(" + ").strip()
+    return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
 
 
 def term(function: Callable[[Transition], Tensor]) -> Reward:

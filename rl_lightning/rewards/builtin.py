@@ -80,6 +80,16 @@ def pendulum_potential(obs: Tensor) -> Tensor:
     return -10 * _energy_gap(obs) - 10 * (1 - obs[..., 0])
 
 
+@_for("Acrobot", 6)
+@potential
+def acrobot_potential(obs: Tensor) -> Tensor:
+    """Rises with the links' energy, from -60 at rest to 0 with enough to lift the tip."""
+    cos1, sin1, cos2, sin2, spin1, spin2 = obs.unbind(-1)
+    kinetic = (1.75 + cos2 / 2) * spin1**2 + (1.25 + cos2 / 2) * spin1 * spin2 + 0.625 * spin2**2
+    height = 14.7 * (1 - cos1) + 4.9 * (1 - cos1 * cos2 + sin1 * sin2)
+    return 60 * (((kinetic + height) / 35).clamp(1e-6, 1).sqrt() - 1)
+
+
 BUILT_IN = {
     str(reward): reward
     for reward in (
@@ -91,6 +101,7 @@ BUILT_IN = {
         car_potential,
         swing_up,
         pendulum_potential,
+        acrobot_potential,
     )
 }
 

@@ -7,7 +7,7 @@ import pickle
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import cloudpickle
 import gymnasium as gym
@@ -48,7 +48,7 @@ class Arm:
     arguments: dict[str, Any]
     task: Task
     spec: EnvSpec | None  # an id may be registered in this process only
-    accelerator: str
+    accelerator: plan.Accelerator
     threshold: float | None
     final_episodes: int
     settings: dict[str, Any]  # as plain data, with every default filled in
@@ -93,7 +93,7 @@ class Design:
         eval_every: Count | None = None,
         final_episodes: Count = 100,
         threshold: Number | None = None,
-        accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto",
+        accelerator: plan.Accelerator = "auto",
         env_kwargs: dict[str, Any] | None = None,
         max_episode_steps: Count | None = None,
         **settings: Any,

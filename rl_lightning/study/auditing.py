@@ -48,7 +48,7 @@ def audit(
         "action_bins": action_bins,
         "rollout_steps": rollout_steps,
     }
-    fitted = checked(audit, (), settings).arguments  # type: ignore[arg-type]
+    fitted = checked(audit, (), settings).arguments
     gamma, env_kwargs, max_episode_steps, action_bins, rollout_steps = (
         fitted[name] for name in settings
     )

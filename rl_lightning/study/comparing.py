@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from rl_lightning.algorithms import plan
 from rl_lightning.algorithms.settings import checked
 from rl_lightning.media.plots import save_png
 from rl_lightning.rewards import RewardLike
@@ -66,23 +67,21 @@ def compare(
 
 def choose_executor(
     design: Design,
-    setup: Callable[[], None] | None = None,
     *,
     executor: Executor | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
 ) -> contextlib.AbstractContextManager[Executor]:
-    """Local processes, unless there is another choice. They call `setup` as they start."""
+    """Local processes, unless there is another choice."""
     if sum(choice is not None for choice in (executor, scheduler, workers)) > 1:
         raise UsageError("workers, scheduler and executor each say where arms run; give only one")
     if executor is not None:
         return contextlib.nullcontext(executor)
     if scheduler is not None:
         return dask_cluster(str(scheduler))
-    if design.accelerator in ("gpu", "cuda") and not torch.cuda.is_available():
-        raise UsageError("PyTorch sees no CUDA GPU on this machine; use --accelerator cpu")
+    plan.require_device(design.accelerator)
     workers = checked(LocalProcesses.__init__, (workers,), {}).arguments["workers"]
-    return LocalProcesses(min(workers or torch.get_num_threads(), len(design.arms)), setup)
+    return LocalProcesses(min(workers or torch.get_num_threads(), len(design.arms)))
 
 
 def train(

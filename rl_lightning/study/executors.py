@@ -26,17 +26,14 @@ class LocalProcesses(Executor):
 
     Args:
         workers: How many processes; by default, one for each core that torch would use.
-        setup: Called in each process as it starts.
     """
 
-    def __init__(
-        self, workers: Count | None = None, setup: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, workers: Count | None = None) -> None:
         cores = torch.get_num_threads()
         self.workers = workers or cores
         self._context = multiprocessing.get_context("spawn")
         self._lifeline, self._held_end = self._context.Pipe(duplex=False)
-        self._start_with = (self._lifeline, max(1, cores // self.workers), setup)
+        self._start_with = (self._lifeline, max(1, cores // self.workers))
         self._threads, self._own = ThreadPoolExecutor(self.workers), threading.local()
         self._pools: list[ProcessPoolExecutor] = []
 
@@ -72,7 +69,7 @@ class LocalProcesses(Executor):
         self.shutdown(cancel_futures=kind is not None)
 
 
-def _start(lifeline: Connection, threads: int, setup: Callable[[], None] | None) -> None:
+def _start(lifeline: Connection, threads: int) -> None:
     def exit_with_parent() -> None:
         wait([lifeline])  # returns once the parent has closed its end, or has been killed
         os._exit(1)
@@ -80,8 +77,6 @@ def _start(lifeline: Connection, threads: int, setup: Callable[[], None] | None)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     torch.set_num_threads(threads)
-    if setup:
-        setup()
 
 
 @contextlib.contextmanager

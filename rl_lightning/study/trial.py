@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from lightning import Callback, Trainer
 
+from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm, checkpoint, plan
 from rl_lightning.callbacks import StopWhenSolved
 from rl_lightning.study.arms import Arm
@@ -50,7 +51,7 @@ class Failure(NamedTuple):
 
 def run_arm(pickled: bytes) -> Outcome | Failure:
     """The arm comes as bytes because an executor's own pickle may not carry the user's code."""
-    with _one_at_a_time:
+    with _one_at_a_time, quiet.libraries():
         try:
             return _train(cloudpickle.loads(pickled))
         except Exception as error:
@@ -66,9 +67,8 @@ class _Untrained(Callback):
 
 def _train(arm: Arm) -> Outcome:
     agent, untrained, solved = arm.build(), _Untrained(), StopWhenSolved(arm.threshold, stop=False)
-    on_gpu = plan.prefers_gpu(agent) if arm.accelerator == "auto" else arm.accelerator != "cpu"
     Trainer(
-        accelerator="gpu" if on_gpu else "cpu",
+        accelerator=plan.device(arm.accelerator, agent),
         devices=1,
         max_epochs=-1,
         callbacks=[untrained] if arm.threshold is None else [untrained, solved],

@@ -1,0 +1,26 @@
+"""Hiding what Lightning and torch say that no user of this product can act on."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator
+
+NOISE = (".*LeafSpec", "GPU available but not used", ".*script_method", "TensorFloat32")
+
+
+@contextlib.contextmanager
+def below(level: int, *loggers: str) -> Iterator[None]:
+    """Inside, these loggers say nothing less severe than `level`."""
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, loggers):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(level)
+        yield
+
+
+@contextlib.contextmanager
+def libraries() -> Iterator[None]:
+    with warnings.catch_warnings(), below(logging.WARNING, "lightning.pytorch", "lightning.fabric"):
+        for message in NOISE:
+            warnings.filterwarnings("ignore", message)
+        yield

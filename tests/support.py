@@ -1,0 +1,108 @@
+"""What many tests need: a quiet Trainer, and tiny envs with known answers."""
+
+import math
+
+import gymnasium as gym
+import numpy as np
+import torch
+from lightning import Trainer
+
+from rl_lightning import A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3
+
+SMALL = {"hidden_sizes": [16], "eval_every": 0, "compile": False}
+REPLAY = SMALL | {"learning_starts": 32, "batch_size": 16, "updates_per_block": 4}
+ROLLOUT = SMALL | {"num_envs": 2, "rollout_steps": 16}
+
+EVERY_ALGORITHM = {
+    "DQN": (DQN, "CartPole-v1", REPLAY | {"target_sync": 50, "epsilon_steps": 200}),
+    "QRDQN": (
+        QRDQN,
+        "Pendulum-v1",
+        REPLAY | {"action_bins": 5, "prioritized": True, "dueling": True, "reward": "swing_up"},
+    ),
+    "SAC": (SAC, "Pendulum-v1", REPLAY | {"n_step": 3, "lr_decay_steps": 500}),
+    "TD3": (TD3, "MountainCarContinuous-v0", REPLAY | {"updates_per_block": 3}),
+    "PPO": (PPO, "Acrobot-v1", ROLLOUT | {"epochs": 2}),
+    "A2C": (A2C, "Pendulum-v1", ROLLOUT),
+    "REINFORCE": (REINFORCE, "CartPole-v1", SMALL),
+}
+
+
+def make(name, **changes):
+    cls, env, settings = EVERY_ALGORITHM[name]
+    return cls(**{"env": env} | settings | changes)
+
+
+def trainer(**options):
+    quiet = {f"enable_{part}": False for part in ("checkpointing", "progress_bar", "model_summary")}
+    return Trainer(**{"accelerator": "cpu", "logger": False, "max_epochs": -1} | quiet | options)
+
+
+def fit(agent, *callbacks, resume=None, **options):
+    trainer(callbacks=list(callbacks), **options).fit(agent, ckpt_path=resume)
+    return agent
+
+
+def gap(first, second):
+    """The largest difference between two agents' weights."""
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    return float(torch.stack([(a.cpu() - b.cpu()).abs().max() for a, b in pairs]).max())
+
+
+def stored(agent):
+    """Every transition in an agent's replay buffer, for its first seed, oldest first."""
+    from rl_lightning.envs.batched import unpack
+
+    replay = agent.session.dataset.replay
+    return unpack(replay.rows[0, : replay.added, 1:], agent.actions)
+
+
+class Scripted(gym.Env):
+    """Its observation is the step's number, and `script(step, action)` gives the rest."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, script):
+        self.script = script
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        result = {"obs": self.t, "reward": 0.0, "terminated": False, "truncated": False}
+        obs, reward, terminated, truncated = (result | self.script(self.t, action)).values()
+        return np.array([obs], np.float32), reward, terminated, truncated, {}
+
+
+def scripted(script):
+    return lambda: gym.wrappers.TimeLimit(Scripted(script), 100)
+
+
+class Sampler(gym.Env):
+    """Observes samples of one space, and insists on actions from another."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.observation_space.sample(), 1.0, self.np_random.random() < 0.1, False, {}
+
+
+class MellowDQN(DQN):
+    def __init__(self, env, omega: float = 5.0, **kwargs):
+        super().__init__(env, **kwargs)
+        self.omega = omega
+
+    def next_value(self, batch):
+        q = self.q_target(batch.next_obs)
+        return ((self.omega * q).logsumexp(-1) - math.log(q.shape[-1])) / self.omega

@@ -1,0 +1,105 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from lightning import Callback
+from lightning.pytorch.loggers import TensorBoardLogger
+from PIL import Image
+from support import fit, gap, make, scripted
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from rl_lightning.callbacks import PlotCurves, PlotProbabilities, RecordGif, StopWhenSolved
+from rl_lightning.types import UsageError
+
+BANDIT = scripted(lambda _, action: {"reward": float(action), "terminated": True})
+
+
+def test_only_the_true_return_solves():
+    agent = make("DQN", env="MountainCar-v0", reward="-env", eval_every=64, total_steps=128)
+    fit(agent, stop := StopWhenSolved())
+    assert (stop.goal, stop.solved_at, agent.env_steps) == (-110, [None], 128)
+
+
+def test_thresholds():
+    assert make("SAC").task.threshold == -170 and make("DQN").task.threshold == 475
+    with pytest.raises(UsageError, match="no reward threshold"):
+        fit(make("DQN", env=BANDIT), StopWhenSolved())
+
+
+def test_a_lucky_screen_is_not_enough():
+    class Lucky(gym.Wrapper):
+        """Pays only from the ten starts that the screen uses."""
+
+        def reset(self, *, seed=None, options=None):
+            self.pays = 1_000_000 <= seed < 1_000_010
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            return np.zeros(1), float(self.pays), True, False, {}
+
+    agent = make("DQN", env=lambda: Lucky(BANDIT()), eval_every=32, total_steps=64)
+    fit(agent, stop := StopWhenSolved(0.5))
+    assert agent.session.best.scores == [[1], [1]] and stop.solved_at == [None]
+
+
+@pytest.mark.parametrize("eval_every", [32, 0])
+def test_a_population_stops_when_its_last_seed_solves(eval_every):
+    agent = make("DQN", env=BANDIT, seeds=6, eval_every=eval_every, lr=0.01, compile=False)
+    fit(agent, stop := StopWhenSolved(1))
+    assert agent.env_steps == max(stop.solved_at) < 2_000
+    assert len(set(stop.solved_at)) > 1 or not eval_every
+    assert agent.best().score(1).min() == 1
+
+
+def test_each_seed_keeps_its_own_best_weights():
+    class Keep(Callback):
+        def on_train_batch_end(self, trainer, agent, *_):
+            history.append([agent.member(i) for i in range(4)])
+
+    history = []
+    agent = fit(make("DQN", seeds=4, eval_every=32, total_steps=320, lr=0.03), Keep())
+    when = 9 - np.argmax(agent.session.best.scores[::-1], axis=0)
+    assert len(set(when)) > 1
+    assert all(gap(agent.best().member(i), history[t][i]) == 0 for i, t in enumerate(when))
+
+
+def test_every_picture_lands_in_media_and_in_tensorboard(tmp_path):
+    gifs = RecordGif(episodes=2, at_episodes=[1, 3, 5])
+    agent = make(
+        "QRDQN", seeds=2, max_episode_steps=16, steps_per_block=8, total_episodes=5, eval_every=32
+    )
+    fit(agent, gifs, PlotProbabilities(), PlotCurves(), logger=TensorBoardLogger(".", "", ""))
+    names = {"episodes.gif", "episode.gif", "versus_random.gif", "progress.gif", "actions.gif"}
+    names |= {"actions.png", "learning_curve.png", "evaluation.png", "steps_upright.png"}
+    assert {path.name for path in (tmp_path / "media").iterdir()} == names
+    assert set(EventAccumulator(".").Reload().Tags()["images"]) == {f"media/{n}" for n in names}
+    assert [(s.episode, s.steps) for s in gifs.snapshots] == [(1, 16), (3, 48), (5, 80)]
+    widths = {}
+    for kind in ("episode", "versus_random", "progress"):
+        with Image.open(gifs.paths[f"{kind}.gif"]) as gif:
+            widths[kind] = gif.width
+    assert [round(width / widths["episode"]) for width in widths.values()] == [1, 2, 3]
+
+
+def test_snapshots_stay_few_and_spread_out():
+    gifs = RecordGif("progress")
+    fit(
+        make("DQN", env=BANDIT, learning_starts=10**6, steps_per_block=100, total_steps=20_000),
+        gifs,
+    )
+    steps = [snapshot.steps for snapshot in gifs.snapshots]
+    assert len(steps) <= 16 and max(np.diff([0, *steps, 20_000])) < 4_000
+
+
+def test_scores_are_labelled_for_what_they_are():
+    agents = [make(name) for name in ("REINFORCE", "DQN", "SAC")]
+    scores = [a.action_scores(a.inputs([np.zeros(a.obs_size)])) for a in agents]
+    assert [label for label, _ in scores] == ["Probability", "Q-value", "Action"]
+    assert scores[0][1].sum().item() == pytest.approx(1)
+
+
+def test_an_env_that_cant_render_finishes_with_one_line(caplog, tmp_path):
+    agent = fit(make("DQN", env=BANDIT, total_steps=64), RecordGif(), PlotProbabilities())
+    assert agent.env_steps == 64 and [path.name for path in (tmp_path / "media").iterdir()] == [
+        "actions.png"
+    ]
+    assert len(caplog.messages) == 1 and "no GIF" in caplog.text

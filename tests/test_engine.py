@@ -1,0 +1,251 @@
+"""However hooks are run, they compute the same."""
+
+import logging
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from lightning import Callback
+from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make
+from torch import nn
+
+from rl_lightning import DQN, rewards
+from rl_lightning.engine import Engine, matmul, torch_private
+from rl_lightning.engine.accelerate import without_compiler
+from rl_lightning.types import UsageError, map_tensors
+
+CPU = torch.device("cpu")
+SHORT = {"total_steps": 160, "tensor_env": True}
+CLOSE = 2e-5
+needs_compiler = pytest.mark.skipif(not torch_private.has_compiler(), reason="no C++ compiler")
+
+
+def both_ways(build, *callbacks):
+    """The agent that ran its traces, having checked it against one that ran eagerly."""
+    eager = fit(build(compile=False), *(make_callback() for make_callback in callbacks))
+    with without_compiler():
+        traced = fit(build(compile=True), *(make_callback() for make_callback in callbacks))
+    assert gap(eager, traced) < CLOSE
+    return traced
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.parametrize("name", EVERY_ALGORITHM)
+def test_traced_equals_eager(name, seeds):
+    agent = both_ways(
+        lambda **mode: make(name, seeds=seeds, total_steps=160, tensor_env=seeds > 1, **mode)
+    )
+    assert not agent.session.engine.refused
+    assert all(step.variants and not step.retraces for step in agent.session.learner.steps)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("QRDQN", {"seeds": 3, "eval_every": 100, "buffer_size": 100}),
+        ("PPO", {"env": "CartPole-v1", "tensor_env": False}),
+        ("SAC", {"layer_norm": True}),
+    ],
+)
+def test_compiled_equals_eager_and_resumes_exactly(name, changes):
+    def build(**more):
+        return make(name, **SHORT | changes | more)
+
+    compiled = fit(build(compile=True))
+    assert not compiled.session.engine.refused
+    assert 0 < gap(compiled, fit(build(compile=False))) < 3e-4  # one Adam step is 1e-3
+    fit(build(compile=True, total_steps=96)).trainer.save_checkpoint("half.ckpt")
+    resumed = fit(build(compile="auto"), resume="half.ckpt")  # which keeps the earlier choice
+    assert gap(compiled, resumed) == 0
+
+
+@needs_compiler
+def test_every_way_of_spelling_out_a_product_is_right(monkeypatch):
+    monkeypatch.setattr(matmul, "blas_is_half_speed", lambda: True)
+    sizes = [(64, 3, 64), (64, 64, 2), (2, 64, 64), (64, 64, 64), (30, 30, 30)]
+    torch.manual_seed(0)
+    pairs = [(torch.randn(4, m, k), torch.randn(4, n, k).mT) for m, k, n in sizes]
+    engine = Engine(CPU, compile=True)
+    results = engine.accelerate(lambda: tuple(a @ b for a, b in pairs), "products")()
+    assert not engine.refused
+    for result, (a, b) in zip(results, pairs, strict=True):
+        torch.testing.assert_close(result, a @ b, atol=1e-4, rtol=0)
+
+
+@needs_compiler
+def test_compiled_code_writes_through_tensors_that_share_memory():
+    whole = torch.zeros(4)
+    part = whole[:2]
+
+    def step():
+        part.add_(1)
+        return whole.sum()
+
+    engine = Engine(CPU, compile=True)
+    run = engine.accelerate(step, "step")
+    assert [run().item() for _ in range(3)] == [2, 4, 6] and not engine.refused
+
+
+@pytest.mark.parametrize("name", EVERY_ALGORITHM)
+def test_a_population_equals_separate_agents_fed_the_same_data(name, monkeypatch):
+    monkeypatch.setattr(torch, "randn_like", lambda x: torch.full_like(x, 0.3))
+    blocks = []
+
+    class Keep(Callback):
+        def on_train_batch_start(self, trainer, agent, block, _):
+            blocks.append((block, agent.env_steps, int(agent.session.collector.steps.min())))
+
+    settings = {"total_steps": 128, "max_grad_norm": 0.1, "lr_decay_steps": None}
+    together = fit(make(name, seeds=3, **settings), Keep())
+    for i in range(3):
+        alone = fit(make(name, seed=i, **settings), max_steps=0)
+        for block, start, end in blocks:
+            own = map_tensors(lambda x, i=i: x[:, i : i + 1], block)
+            alone.session.learner.learn(own, start, end)
+        assert gap(alone, together.member(i)) < CLOSE
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("name", ["QRDQN", "SAC", "PPO"])
+def test_one_members_nan_never_reaches_another(name, compile):
+    agents = [
+        make(name, seeds=3, max_grad_norm=1, check_finite=False, compile=compile, **SHORT)
+        for _ in "ab"
+    ]
+    for parameter in agents[0].parameters():
+        parameter.data[1] = torch.nan
+    with without_compiler():
+        sick, well = map(fit, agents)
+    assert next(sick.parameters())[1].isnan().all()
+    assert gap(sick.member(0), well.member(0)) == gap(sick.member(2), well.member(2)) == 0
+
+
+def test_optimizers_that_could_mix_members_are_refused():
+    with pytest.raises(UsageError, match="Adafactor might mix"):
+        fit(make("DQN", seeds=2, optimizer=torch.optim.Adafactor))
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "RMSprop", "AdamW", "NAdam"])
+def test_learning_rate_schedules_run_inside_traces(optimizer):
+    settings = SHORT | {"optimizer": getattr(torch.optim, optimizer), "lr_decay_steps": 160}
+    agent = both_ways(lambda **mode: make("DQN", **settings, **mode))
+    assert not agent.session.engine.refused and not agent.session.learner.steps[0].retraces
+
+
+CALLS = []
+
+
+class Unruly(DQN):
+    """Its bootstrap is scaled by `quirk(self, q)`."""
+
+    def __init__(self, env, quirk, **kwargs):
+        super().__init__(env, **kwargs)
+        self.quirk, self.calls, self.rng = quirk, 0, np.random.default_rng(0)
+        self.register_buffer("counter", torch.zeros(()))
+        random.seed(0)
+        CALLS.clear()
+
+    def next_value(self, batch):
+        q = self.q_target(batch.next_obs).amax(-1)
+        return q * self.quirk(self, q)
+
+
+def counts(agent, q):
+    agent.calls += 1
+    return 1 + agent.calls
+
+
+QUIRKS = {
+    "`.item()` or an `if`": lambda agent, q: 5 if q.mean() > 0 else -5,
+    "by `tolist`": lambda agent, q: q.tolist()[0],
+    "boolean mask": lambda agent, q: q[q > 0].sum(),
+    "prints": lambda agent, q: print("here") or 1,
+    "logs by itself": lambda agent, q: logging.getLogger("mine").debug("here") or 1,
+    "Python state: calls": counts,
+    "Python state: CALLS": lambda agent, q: CALLS.append(0) or len(CALLS),
+    "Python state: rng": lambda agent, q: 9 * agent.rng.uniform(),
+    "random numbers outside torch": lambda agent, q: 9 * random.random(),
+    "`env_steps`": lambda agent, q: agent.env_steps,
+    "`global_step`": lambda agent, q: agent.global_step,
+}
+
+
+@pytest.mark.parametrize("reason", QUIRKS)
+def test_a_hook_that_cant_be_traced_runs_eagerly_and_says_so_once(reason, caplog):
+    agent = both_ways(lambda **mode: Unruly("CartPole-v1", QUIRKS[reason], **SHORT | REPLAY | mode))
+    assert list(agent.session.engine.refused) == ["loss"]
+    (message,) = caplog.messages
+    assert reason in message and "test_engine.py" in message
+
+
+def test_a_counter_in_a_buffer_traces_and_keeps_counting():
+    def quirk(agent, q):
+        return agent.counter.add_(1)
+
+    agent = both_ways(lambda **mode: Unruly("CartPole-v1", quirk, **SHORT | REPLAY | mode))
+    assert agent.counter == 20 and not agent.session.engine.refused
+
+
+@pytest.mark.parametrize(("changes", "refused"), [(1, False), (99, True)])
+def test_a_value_that_a_callback_changes_never_freezes(changes, refused):
+    class Anneal(Callback):
+        def on_train_batch_end(self, trainer, agent, *_):
+            agent.omega *= 0.3 if trainer.global_step <= changes else 1
+
+    settings = REPLAY | {"total_steps": 256, "tensor_env": True}
+    agent = both_ways(lambda **mode: MellowDQN("CartPole-v1", 50, **settings | mode), Anneal)
+    assert bool(agent.session.engine.refused) == refused
+
+
+def test_a_value_that_a_reward_reads_never_freezes():
+    knobs = {}
+
+    class Curriculum(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            knobs["bonus"] = -50.0 * (trainer.global_step > 1)
+
+    def build(**mode):
+        knobs["bonus"] = 0.0
+        return make(
+            "DQN", reward=rewards.term(lambda t: t.reward + knobs["bonus"]), **SHORT, **mode
+        )
+
+    assert both_ways(build, Curriculum).session.episodes.table()["shaped_return"][-1] < 0
+
+
+def test_a_hook_that_cant_be_batched_is_named():
+    agent = Unruly("CartPole-v1", lambda agent, q: q.mean().item(), seeds=2, **SHORT, **REPLAY)
+    with pytest.raises(UsageError, match=r"test_engine.py:\d+\) can't be batched over seeds"):
+        fit(agent)
+
+
+def test_a_users_network_with_buffers_is_each_members_own():
+    def normalised(inputs, outputs):
+        return nn.Sequential(
+            nn.Linear(inputs, 8, bias=False), nn.BatchNorm1d(8), nn.Linear(8, outputs)
+        )
+
+    settings = SHORT | {"network": normalised, "seeds": 2, "num_envs": 4}
+    means = both_ways(lambda **mode: make("DQN", **settings, **mode)).q[1].running_mean
+    assert means.shape == (2, 8) and not torch.equal(means[0], means[1])
+
+
+def test_auto_compiles_long_runs_only():
+    plans = [
+        fit(DQN("CartPole-v1", total_steps=n), max_steps=0).session.plan for n in (5_000, 500_000)
+    ]
+    assert [tuple(plan) for plan in plans] == [(False, False), (torch_private.has_compiler(),) * 2]
+
+
+def test_with_no_compiler_it_runs_eagerly_and_says_so_once():
+    flags = "train dqn CartPole-v1 --compile true --total_steps 200 --media false"
+    command = [sys.executable, "-m", "rl_lightning", *flags.split()]
+    result = subprocess.run(
+        command, env=os.environ | {"CXX": "no-such"}, capture_output=True, text=True
+    )
+    assert result.returncode == 0 and result.stderr.count("needs a C++ compiler") == 1
