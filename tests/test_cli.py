@@ -17,7 +17,8 @@ from rl_lightning.cli.commands import run
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = sorted(path for path in ROOT.glob("experiments/*.py") if path.stem != "reward_study")
-QUICK = "--media false --stop_when_solved false --hidden_sizes [8] --steps_per_block 25 --updates_per_block 2"
+QUICK = "--media false --stop_when_solved false --hidden_sizes [8]"
+QUICK += " --steps_per_block 25 --updates_per_block 2"
 RUN = Path("lightning_logs/dqn_CartPole-v1/version_0")
 
 
@@ -122,7 +123,7 @@ def test_a_subclass_gets_its_flags_and_may_fix_its_parents(capsys):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_as_people_save_it(encoding, capsys):
-    text = "# réglages\r\nlr: 1e-3  # small\r\ntotal_steps: 1e5\r\nbuffer_size: 100_000\r\nseed: 010\r\n"
+    text = "# é\r\nlr: 1e-3  # é\r\ntotal_steps: 1e5\r\nbuffer_size: 100_000\r\nseed: 010\r\n"
     Path("mes réglages.yaml").write_bytes(f"{text}obs_scale: [1e0, 2, 3, 4]".encode(encoding))
     settings = printed(capsys, "--config", "mes réglages.yaml")
     names = ("lr", "total_steps", "buffer_size", "seed", "obs_scale")

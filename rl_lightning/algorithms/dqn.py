@@ -97,7 +97,7 @@ class DQN(OffPolicy):
             )
         q = take(self.q(batch.obs), batch.action)
         td_error = q - target
-        penalty = huber(td_error) if self.error == "huber" else td_error.square()
+        penalty = huber(td_error) if self.error == "huber" else td_error * td_error
         return (batch.weight * penalty).mean(), {"q": q.mean(), "priority": td_error}
 
     def periodic(self) -> list[Periodic]:

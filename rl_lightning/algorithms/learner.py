@@ -119,6 +119,6 @@ def _name(objective: Objective) -> str:
     return getattr(objective.loss, "__name__", "loss")
 
 
-def _trainable(objective: Objective) -> list[Tensor]:
+def _trainable(objective: Objective) -> tuple[Tensor, ...]:
     groups = [x.parameters() if isinstance(x, nn.Module) else [x] for x in objective.moves]
-    return list(dict.fromkeys(p for group in groups for p in group if p.requires_grad))
+    return tuple(dict.fromkeys(p for group in groups for p in group if p.requires_grad))

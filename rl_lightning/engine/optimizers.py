@@ -1,7 +1,7 @@
 """Stepping ordinary torch optimizers for a population, and inside a trace."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,12 +17,16 @@ ELEMENTWISE = {
     *(optim.NAdam, optim.RAdam, optim.RMSprop, optim.Rprop, optim.SGD),
 }
 TRACEABLE = {"foreach": False, "fused": False, "capturable": True}
-_NOTHING = contextlib.nullcontext()
 
 
-def _norms(gradient: Tensor, member_axes: int) -> Tensor:
-    own_axes = list(range(member_axes, gradient.ndim))
-    return torch.linalg.vector_norm(gradient, dim=own_axes) if own_axes else gradient.abs()
+def _clipped(gradients: list[Tensor], limit: float, member_axes: int) -> list[Tensor]:
+    """Each member's gradients, scaled so that their joint norm is at most `limit`."""
+    norms = []
+    for gradient in gradients:
+        own_axes = list(range(member_axes, gradient.ndim))
+        norms.append(torch.linalg.vector_norm(gradient, dim=own_axes) if own_axes else gradient)
+    scale = (limit / (torch.stack(norms).norm(dim=0) + 1e-6)).clamp(max=1)
+    return [g * scale.view(scale.shape + (1,) * (g.ndim - member_axes)) for g in gradients]
 
 
 class _TensorFactors(TorchFunctionMode):
@@ -57,6 +61,7 @@ class Optimizers:
         # A trace reads each learning rate from a tensor, so that a schedule needs no new trace.
         self.rates = [torch.zeros((), device=engine.device) for _ in self.groups]
         self.options: list[dict[str, Any]] = [{} for _ in self.groups]
+        self.bare_steps: dict[int, Callable[[list[Tensor]], None] | None] = {}
         self.watched: list[Any] = []  # the Python state that a trace of `minimise` depends on
 
     @property
@@ -64,7 +69,8 @@ class Optimizers:
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def refresh(self) -> None:
-        """Let traces see what schedulers and callbacks have done to the optimizers."""
+        """Before each block: take in what schedulers and callbacks have done to the optimizers."""
+        self.bare_steps.clear()
         if not self.engine.compile:
             return
         for group, rate, options in zip(self.groups, self.rates, self.options, strict=True):
@@ -77,27 +83,32 @@ class Optimizers:
                     tensors = {k: v for k, v in state.items() if isinstance(v, Tensor)}
                     state.update({k: v.to(self.engine.device) for k, v in tensors.items()})
 
-    def minimise(self, losses: Tensor, parameters: Sequence[Tensor]) -> None:
+    def minimise(self, losses: Tensor, parameters: tuple[Tensor, ...]) -> None:
         """One step down each member's loss (`[S]`; a scalar for one), moving `parameters`."""
         # No member's loss depends on another's weights, so the sum's gradient is each one's own.
-        total = losses.sum() if losses.ndim else losses
-        found = torch.autograd.grad(total, parameters, allow_unused=True)
-        used = [(p, g) for p, g in zip(parameters, found) if g is not None]
+        found = torch_private.gradients(losses.sum() if losses.ndim else losses, parameters)
+        moved = [p for p, g in zip(parameters, found) if g is not None]
+        # Fused optimizers take a gradient to be laid out like its parameter.
+        gradients = [
+            g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
+            for p, g in zip(parameters, found)
+            if g is not None
+        ]
         if self.max_grad_norm is not None:
-            norms = [_norms(gradient, losses.ndim) for _, gradient in used]
-            scale = (self.max_grad_norm / (torch.stack(norms).norm(dim=0) + 1e-6)).clamp(max=1)
-            used = [
-                (p, g * scale.view(scale.shape + (1,) * (g.ndim - scale.ndim))) for p, g in used
-            ]
-        for parameter, gradient in used:
-            if gradient.stride() != parameter.stride():  # fused optimizers take them to be equal
-                gradient = torch.empty_like(parameter).copy_(gradient)
+            gradients = _clipped(gradients, self.max_grad_norm, losses.ndim)
+        if not self.engine.compile and len(moved) == len(parameters) and len(self.optimizers) == 1:
+            if id(parameters) not in self.bare_steps:
+                self.bare_steps[id(parameters)] = torch_private.bare_step(self.optimizers[0], moved)
+            if step := self.bare_steps[id(parameters)]:
+                return step(gradients)
+        for parameter, gradient in zip(moved, gradients):
             parameter.grad = gradient
-        with self._traceable() if self.engine.tracing else _NOTHING:
+        with self._traceable() if self.engine.tracing else contextlib.nullcontext():
             for optimizer in self.optimizers:
                 optimizer.step()  # it passes over parameters that have no gradient
-        for parameter, _ in used:
+        for parameter in moved:
             parameter.grad = None
+        return None
 
     @contextlib.contextmanager
     def _traceable(self) -> Iterator[None]:

@@ -157,3 +157,37 @@ def compiling() -> Iterator[None]:
         yield
     finally:
         torch.compiler._is_compiling_flag = before
+
+
+def gradients(loss: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
+    """`torch.autograd.grad(..., allow_unused=True)`, less a tenth of its time spent on checks."""
+    start = (torch.ones_like(loss),)
+    engine = torch.autograd.Variable._execution_engine
+    return engine.run_backward((loss,), start, False, False, parameters, True, False)
+
+
+def bare_step(
+    optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor]
+) -> Callable[[list[Tensor]], None] | None:
+    """For a plain fused Adam, the two kernels of `step()` on given gradients, and nothing else.
+
+    On small networks they are a quarter of its time. Good until the optimizer is next changed.
+    """
+    group, *other_groups = optimizer.param_groups
+    has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    if type(optimizer) is not torch.optim.Adam or other_groups or has_hooks or not group["fused"]:
+        return None
+    states = [optimizer.state.get(parameter) for parameter in parameters]
+    if group["amsgrad"] or group["decoupled_weight_decay"] or not all(states):
+        return None
+    means, squares, steps = ([s[key] for s in states if s] for key in ("exp_avg", "exp_avg_sq", "step"))
+    weights = [parameter.detach() for parameter in parameters]
+    options = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+    options["beta1"], options["beta2"] = group["betas"]
+    ones = [torch.ones_like(steps[0])] * len(steps)
+
+    def step(found: list[Tensor]) -> None:
+        torch._foreach_add_(steps, ones)
+        torch._fused_adam_(weights, found, means, squares, [], steps, **options)
+
+    return step

@@ -25,14 +25,14 @@ def unflatten(space: spaces.Space, flat: Tensor) -> Any:
     """Undo Gymnasium's flattening on `[..., D]`: tensors, nested as the env nests its values."""
     lead = flat.shape[:-1]
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        values = flat.reshape(*lead, *space.shape)
+        values = flat.reshape(lead + space.shape)
         return values if np.issubdtype(space.dtype, np.floating) else values.long()
     if isinstance(space, spaces.Discrete):
         return flat.argmax(-1) + int(space.start)
     if isinstance(space, spaces.MultiDiscrete):
         one_hots = flat.split(space.nvec.ravel().tolist(), -1)
         numbers = [part.argmax(-1) + int(start) for part, start in zip(one_hots, space.start.flat)]
-        return torch.stack(numbers, -1).reshape(*lead, *space.shape)
+        return torch.stack(numbers, -1).reshape(lead + space.shape)
     if isinstance(space, spaces.Tuple | spaces.Dict):
         inner = list(space.values() if isinstance(space, spaces.Dict) else space)
         parts = map(unflatten, inner, flat.split([spaces.flatdim(s) for s in inner], -1))
