@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# A small CPU build, where the machine offers one. For another: make run TORCH=torch
+# The version that CI tests. For another from 2.11 on: make run TORCH=torch
 TORCH ?= torch==2.13.0
 
 .PHONY: run test lint tensorboard

@@ -55,8 +55,11 @@ def ours(algorithm, steps, seeds=1, device="cpu", **changes):
                 self.end = self.now(agent)
 
     if algorithm == "REINFORCE":
-        settings = {"env": "CartPole-v1", **recipes.REINFORCE_CARTPOLE, "total_episodes": None}
-        del settings["stop_when_solved"]
+        settings = {
+            "env": "CartPole-v1",
+            **recipes.REINFORCE_CARTPOLE.settings,
+            "total_episodes": None,
+        }
     else:
         settings = SETTINGS[algorithm.removeprefix("Mellow")]
     cls = MellowDQN if algorithm == "MellowDQN" else getattr(rl_lightning, algorithm)

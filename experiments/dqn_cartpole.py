@@ -3,4 +3,4 @@
 from rl_lightning import DQN, main, recipes
 
 if __name__ == "__main__":
-    main(DQN, env="CartPole-v1", recipe=recipes.DQN_CARTPOLE)
+    main(DQN, recipe=recipes.DQN_CARTPOLE)

@@ -3,4 +3,4 @@
 from rl_lightning import DQN, main, recipes
 
 if __name__ == "__main__":
-    main(DQN, env="MountainCar-v0", recipe=recipes.DQN_MOUNTAIN_CAR)
+    main(DQN, recipe=recipes.DQN_MOUNTAIN_CAR)

@@ -3,4 +3,4 @@
 from rl_lightning import PPO, main, recipes
 
 if __name__ == "__main__":
-    main(PPO, env="CartPole-v1", recipe=recipes.PPO_CARTPOLE)
+    main(PPO, recipe=recipes.PPO_CARTPOLE)

@@ -3,4 +3,4 @@
 from rl_lightning import PPO, main, recipes
 
 if __name__ == "__main__":
-    main(PPO, env="LunarLander-v3", recipe=recipes.PPO_LUNAR_LANDER)
+    main(PPO, recipe=recipes.PPO_LUNAR_LANDER)

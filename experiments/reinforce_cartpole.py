@@ -3,4 +3,4 @@
 from rl_lightning import REINFORCE, main, recipes
 
 if __name__ == "__main__":
-    main(REINFORCE, env="CartPole-v1", recipe=recipes.REINFORCE_CARTPOLE)
+    main(REINFORCE, recipe=recipes.REINFORCE_CARTPOLE)

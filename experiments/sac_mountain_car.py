@@ -3,4 +3,4 @@
 from rl_lightning import SAC, main, recipes
 
 if __name__ == "__main__":
-    main(SAC, env="MountainCarContinuous-v0", recipe=recipes.SAC_MOUNTAIN_CAR)
+    main(SAC, recipe=recipes.SAC_MOUNTAIN_CAR)

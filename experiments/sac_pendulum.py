@@ -3,4 +3,4 @@
 from rl_lightning import SAC, main, recipes
 
 if __name__ == "__main__":
-    main(SAC, env="Pendulum-v1", recipe=recipes.SAC_PENDULUM)
+    main(SAC, recipe=recipes.SAC_PENDULUM)

@@ -97,6 +97,35 @@ class GaussianPolicy(nn.Module):
         return Gaussian(self.network(obs), self.log_std)
 
 
+class RunningScale(nn.Module):
+    """The recent mean and deviation of some values, and a map from standard units to theirs."""
+
+    mean: Tensor
+    variance: Tensor
+    weight: Tensor
+
+    def __init__(self, rate: float = 0.02) -> None:
+        super().__init__()
+        self.rate = rate
+        for name, start in (("mean", 0.0), ("variance", 1.0), ("weight", 0.0)):
+            self.register_buffer(name, torch.tensor(start))
+
+    @property
+    def deviation(self) -> Tensor:
+        return self.variance.clamp(min=1e-4).sqrt()
+
+    def forward(self, standard: Tensor) -> Tensor:
+        return self.mean + self.deviation * standard
+
+    def update(self, values: Tensor) -> None:
+        self.weight.add_(self.rate * (1 - self.weight))
+        share = self.rate / self.weight  # 1 at first, so the starting values leave no trace
+        shift = values.mean() - self.mean
+        pooled = values.var(correction=0) + (1 - share) * shift.square()
+        self.variance.add_(share * (pooled - self.variance))
+        self.mean.add_(share * shift)
+
+
 class TwinCritics(nn.Module):
     """Two independent estimates of `Q(s, a)`, stacked as `[2, B]`."""
 

@@ -62,8 +62,7 @@ def test_ppo_loss_on_paper():
 
 
 def test_the_lectures_loss_on_paper():
-    settings = {k: v for k, v in recipes.REINFORCE_CARTPOLE.items() if k != "stop_when_solved"}
-    agent = REINFORCE("CartPole-v1", **settings | {"gamma": 1.0})
+    agent = recipes.REINFORCE_CARTPOLE.agent(gamma=1.0)
     constant(agent.actor, math.log(0.25), math.log(0.75))
     obs, end = torch.zeros(3, 1, 4), tensor([[False], [False], [True]])
     rollout = Rollout(obs, tensor([[0], [0], [1]]), torch.ones(3, 1), obs, end, end, end | True)

@@ -99,7 +99,7 @@ def test_runs_that_start_together_get_their_own_folders():
 
 
 def test_flags_beat_the_recipe_and_a_config_replaces_it(capsys):
-    recipe = {"lr": 0.5, "gamma": 0.5, "total_steps": 7}
+    recipe = recipes.Recipe(DQN, "CartPole-v1", {"lr": 0.5, "gamma": 0.5, "total_steps": 7})
     settings = printed(capsys, "--lr", "1e-2", "--total_episodes=3", recipe=recipe)
     assert [settings[k] for k in ("lr", "gamma", "total_steps")] == [0.01, 0.5, None]
     Path("c.yaml").write_text("lr: 0.25")
@@ -119,6 +119,15 @@ def test_a_subclass_gets_its_flags_and_may_fix_its_parents(capsys):
 
     assert printed(capsys, "--omega", "2", cls=MellowDQN)["omega"] == 2
     assert "double" not in printed(capsys, cls=Plain)
+
+    class Closed(DQN):
+        def __init__(self, env, steps=32):
+            super().__init__(env, total_steps=steps)
+
+    main(Closed, env="CartPole-v1", media=False, argv=[])
+    (folder,) = Path("lightning_logs").glob("*/version_0")
+    assert main(Closed, argv=["--resume", str(folder)]).env_steps == 32
+    assert Closed.load_from_checkpoint(folder / "checkpoints/best.ckpt").total_steps == 32
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

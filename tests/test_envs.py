@@ -12,7 +12,7 @@ from support import REPLAY, ROLLOUT, SMALL, Sampler, Scripted, fit, gap, make, s
 from rl_lightning import DQN, PPO, REINFORCE, SAC
 from rl_lightning.envs import actions
 from rl_lightning.envs.classic import PHYSICS
-from rl_lightning.envs.spaces import describe, flattener, rebuild, unflatten
+from rl_lightning.envs.spaces import ObservationScaling, describe, flattener, rebuild, unflatten
 from rl_lightning.envs.task import Task
 from rl_lightning.envs.tensor import start_state
 from rl_lightning.types import NonFiniteError, UsageError, tensors_in
@@ -115,6 +115,14 @@ def test_any_spaces_train_and_every_action_is_inside_its_space(seed):
             lambda: Sampler(*copy.deepcopy(pair)), total_steps=64, max_episode_steps=9, **settings
         )
         assert pair[1].contains(fit(agent).member(0).predict(pair[0].sample()))
+
+
+@pytest.mark.parametrize(
+    ("mode", "top"), [("auto", [1, 8, 1, 9]), ("bounds", [1, 1, 1, 9]), (None, [0.25, 8, 255, 9])]
+)
+def test_observation_scaling(mode, top):
+    space = spaces.Box(np.float32([0, -8, 0, -np.inf]), np.float32([0.25, 8, 255, np.inf]))
+    assert ObservationScaling(space, mode, None)(torch.tensor([0.25, 8, 255, 9])).tolist() == top
 
 
 def test_action_bins_include_the_end_points():

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from rl_lightning import functional as f
 from rl_lightning.distributions import Categorical, Gaussian, MultiCategorical
-from rl_lightning.networks import Dueling
+from rl_lightning.networks import Dueling, RunningScale
 from rl_lightning.types import Transition
 
 YES, NO = True, False
@@ -91,6 +91,13 @@ def test_schedules():
 
 def test_dueling_centres_the_advantages():
     assert Dueling()(tensor([10.0, 1, 3])).tolist() == [9, 11]
+
+
+def test_a_running_scale_pools_its_batches():
+    scale = RunningScale(rate=1e-4)  # so that both batches weigh the same
+    scale.update(tensor([1.0, 1.0]))
+    scale.update(tensor([5.0, 5.0]))
+    assert scale(tensor([0.0, 1.0])).tolist() == pytest.approx([3, 5], abs=1e-3)
 
 
 def test_categorical_samples_in_proportion():

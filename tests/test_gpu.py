@@ -31,7 +31,7 @@ def test_collecting_and_updating_never_wait_for_the_gpu(name):
     _, env, settings = EVERY_ALGORITHM[name]
     try:
         agent = fit(
-            Strict(env, seeds=2, compile=True, total_steps=320, **settings), accelerator="gpu"
+            Strict(env, seeds=2, total_steps=320, **settings | {"compile": True}), accelerator="gpu"
         )
     finally:
         torch.cuda.set_sync_debug_mode("default")
@@ -48,7 +48,7 @@ def test_a_gpu_checkpoint_opens_and_resumes_on_a_cpu():
     train, folder = ("train", "dqn", "CartPole-v1"), "lightning_logs/dqn_CartPole-v1/version_0"
     run(*train, "--accelerator", "gpu", "--total_steps", "500", "--media", "false")
     assert "true return" in run("evaluate", folder, CUDA_VISIBLE_DEVICES="").stdout
-    more = ("--resume", folder, "--accelerator", "cpu", "--total_steps", "1000")
+    more = ("--resume", folder, "--accelerator", "cpu", "--total_steps", "1600")
     assert (
-        "1,000" in run(*train, *more, "--stop_when_solved", "false", CUDA_VISIBLE_DEVICES="").stdout
+        "1,600" in run(*train, *more, "--stop_when_solved", "false", CUDA_VISIBLE_DEVICES="").stdout
     )

@@ -94,7 +94,7 @@ def test_actor_critic_advantages_and_loss(name, env):
     train, model.train = model.train, lambda: None
     model.learn(100)
     policy, data = model.policy, model.rollout_buffer
-    agent = {"PPO": PPO, "A2C": A2C}[name](env, entropy_weight=0.01)
+    agent = {"PPO": PPO, "A2C": A2C}[name](env, entropy_weight=0.01, normalize_value=False)
     actor = [policy.mlp_extractor.policy_net, policy.action_net]
     critic = [policy.mlp_extractor.value_net, policy.value_net]
     spread = [policy.log_std] if env == "Pendulum-v1" else []

@@ -59,7 +59,7 @@ def test_rewards_see_raw_observations_and_real_torques():
     steps = stored(
         fit(DQN("Pendulum-v1", action_bins=5, reward=reward, n_step=1, total_steps=64, **REPLAY))
     )
-    torch.testing.assert_close(steps.reward, 100 * (steps.action - 2) + 8 * steps.obs[:, 2])
+    torch.testing.assert_close(steps.reward, 100 * (steps.action - 2) + steps.obs[:, 2])
 
 
 def test_rewards_see_nested_observations_as_the_env_gives_them():

@@ -7,7 +7,7 @@ from torch import Tensor
 from rl_lightning.algorithms.on_policy import OnPolicy
 from rl_lightning.algorithms.settings import Count, Fraction, NonNegative, Positive
 from rl_lightning.functional import gae
-from rl_lightning.networks import Activation, Init
+from rl_lightning.networks import Activation, Init, RunningScale
 from rl_lightning.types import EnvLike, Loss, Rollout
 
 
@@ -28,7 +28,8 @@ class A2C(OnPolicy):
         *,
         gae_lambda: Fraction = 0.95,
         value_weight: NonNegative = 0.5,
-        entropy_weight: NonNegative = 0.0,
+        entropy_weight: NonNegative = 0.01,
+        normalize_value: bool = True,
         num_envs: Count = 16,
         rollout_steps: Count = 8,
         activation: Activation = "tanh",
@@ -41,6 +42,7 @@ class A2C(OnPolicy):
             gae_lambda: 0 trusts the critic after one step; 1 uses the whole rollout's rewards.
             value_weight: The weight of the critic's squared error.
             entropy_weight: The bonus for keeping the policy random.
+            normalize_value: Have the critic work in units of the recent returns' deviation.
         """
         super().__init__(
             env,
@@ -51,15 +53,16 @@ class A2C(OnPolicy):
             max_grad_norm=max_grad_norm,
             **kwargs,
         )
-        self.gae_lambda = gae_lambda
+        self.gae_lambda, self.normalize_value = gae_lambda, normalize_value
         self.value_weight, self.entropy_weight = value_weight, entropy_weight
 
     def build_networks(self) -> None:
         super().build_networks()
         self.critic = self.mlp(self.obs_size, 1)
+        self.value_scale = RunningScale()
 
     def value(self, obs: Tensor) -> Tensor:
-        return self.critic(obs).squeeze(-1)
+        return self.value_scale(self.critic(obs).squeeze(-1))
 
     def prepare(self, rollout: Rollout) -> Samples:
         obs, action, reward, next_obs, terminated, truncated, _ = rollout
@@ -67,6 +70,8 @@ class A2C(OnPolicy):
         advantage = gae(
             reward, value, next_value, terminated, truncated, self.gamma, self.gae_lambda
         )
+        if self.normalize_value:
+            self.value_scale.update(value + advantage)
         return Samples(obs, action, self.actor(obs).log_prob(action), advantage, value + advantage)
 
     def policy_loss(self, log_prob: Tensor, batch: Samples) -> tuple[Tensor, dict[str, Tensor]]:
@@ -75,7 +80,9 @@ class A2C(OnPolicy):
     def loss(self, batch: Samples) -> Loss:
         policy = self.actor(batch.obs)
         policy_loss, metrics = self.policy_loss(policy.log_prob(batch.action), batch)
-        value_loss = (self.value(batch.obs) - batch.returns).square().mean()
+        value_loss = (
+            ((self.value(batch.obs) - batch.returns) / self.value_scale.deviation).square().mean()
+        )
         entropy = policy.entropy().mean()
         loss = policy_loss + self.value_weight * value_loss - self.entropy_weight * entropy
         return loss, {

@@ -13,7 +13,7 @@ from torch import Tensor
 from rl_lightning import rewards
 from rl_lightning.algorithms import checkpoint, export, plan
 from rl_lightning.algorithms.hooks import Hooks
-from rl_lightning.algorithms.settings import by_name, checked
+from rl_lightning.algorithms.settings import ConstructorCall, checked
 from rl_lightning.data.collector import made_up_steps
 from rl_lightning.engine import Engine, Population, RandomStream, population
 from rl_lightning.envs.batched import Policy
@@ -29,27 +29,24 @@ def _recorded(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def wrapper(self: "Agent", *args: Any, **kwargs: Any) -> None:
         bound = checked(init, args, kwargs)
-        is_outermost = "arguments" not in vars(self)
-        if is_outermost:
-            vars(self).update(arguments=by_name(bound), settings={}, fixed=set())
-        else:
-            self.fixed.update(by_name(bound).keys() - self.settings.keys())
+        is_outermost = "_call" not in vars(self)
+        call = vars(self).setdefault("_call", ConstructorCall())
         args, kwargs = bound.args[1:], bound.kwargs
-        bound.apply_defaults()
-        vars(self)["settings"] = by_name(bound) | self.settings
+        call.note(bound)
         if not is_outermost:
             return init(self, *args, **kwargs)
-        with RandomStream(self.settings.get("seed", 0), 3):
+        with RandomStream(call.settings.get("seed", 0), 3):
             init(self, *args, **kwargs)
+        del self._call
+        self.settings, self.arguments = call.settings, call.arguments
         return self._build()
 
     return wrapper
 
 
 class Agent(Hooks):
-    arguments: dict[str, Any]  # as they were given
-    settings: dict[str, Any]  # with every default filled in
-    fixed: set[str]  # the settings that a subclass's own code passes to its parent
+    settings: dict[str, Any]  # the arguments of every constructor, with defaults filled in
+    arguments: dict[str, Any]  # those of them that this class's own constructor takes
     steps_trained = 0  # outside a fit
 
     __init__ = _recorded(Hooks.__init__)
@@ -75,6 +72,11 @@ class Agent(Hooks):
         vars(agent)["task"] = task
         cls.__init__(agent, **arguments)  # type: ignore[misc]
         return agent
+
+    def remade(self, **changes: Any) -> Self:
+        """A new agent with the same settings, or with those `changes` that its class allows."""
+        changes["reward"] = self.reward  # its file may have gone
+        return self.on_task(self.task, {k: changes.get(k, v) for k, v in self.arguments.items()})
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -107,10 +109,7 @@ class Agent(Hooks):
         """A copy, on the CPU, of one seed's agent: as it now stands, or with these `weights`."""
         if not 0 <= index < self.seeds:
             raise IndexError(f"there is no member {index}: the agent has {self.seeds} seed(s)")
-        own: dict[str, Any] = {"seeds": 1, "seed": self.seed + index} if self.seeds > 1 else {}
-        own |= {"reward": self.reward, "env_workers": 0}
-        given = self.arguments.keys() | ({"seed"} if index else set())
-        one = self.on_task(self.task, self.arguments | {k: own[k] for k in given & own.keys()})
+        one = self.remade(seeds=1, seed=self.seed + index, env_workers=0)
         weights = weights or self.state_dict()
         one.load_state_dict({k: x[index] if self.seeds > 1 else x for k, x in weights.items()})
         one.reach(self.env_steps)

@@ -31,8 +31,7 @@ class Algorithm(Agent):
 
     def best(self) -> Self:
         """A copy, on the CPU, in which each seed has the weights that evaluated best."""
-        own = {"reward": self.reward} if "reward" in self.arguments else {}
-        twin = self.on_task(self.task, self.arguments | own)
+        twin = self.remade()
         best = self.session.best.weights if hasattr(self, "session") else None
         twin.load_state_dict(best or self.state_dict())
         twin.reach(self.env_steps)
@@ -41,13 +40,15 @@ class Algorithm(Agent):
     @Agent.trainer.setter
     def trainer(self, trainer: Trainer | None) -> None:
         Agent.trainer.fset(self, trainer)
-        if trainer is not None and trainer.max_epochs is None:
+        if trainer is None:
+            return
+        trainer_options.check(trainer)  # before several processes begin to wait for each other
+        if trainer.max_epochs is None:
             trainer.fit_loop.max_epochs = -1  # or Lightning would cut the budget at 1,000 epochs
 
     def prepare_data(self) -> None:
         """The first hook of a fit, and one that subclasses have no use for."""
         trainer = self.trainer
-        trainer_options.check(trainer)
         self.task.require_source()
         for name, value in self.arguments.items():
             if isinstance(value, NotStored) and name != "env":

@@ -47,8 +47,8 @@ def header(agent: "Agent") -> dict[str, Any]:
         "format": FORMAT,
         "algorithm": type(agent).__name__,
         "built_in": type(agent).__module__.startswith("rl_lightning."),
-        "arguments": arguments,  # as they were given
-        "settings": settings,  # with every default filled in
+        "arguments": arguments,  # with defaults, so that a later default changes no stored agent
+        "settings": settings,
         "task": agent.task.describe(),
         "env_steps": agent.env_steps,
     }

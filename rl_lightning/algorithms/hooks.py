@@ -54,7 +54,7 @@ class Hooks(LightningModule):
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         max_grad_norm: Positive | None = None,
         gamma: Fraction = 0.99,
-        obs_scale: Literal["bounds"] | Sequence[Positive] | None = "bounds",
+        obs_scale: Literal["auto", "bounds"] | Sequence[Positive] | None = "auto",
         obs_centre: Sequence[Number] | None = None,
         eval_every: Natural = 5_000,
         eval_episodes: Count = 10,
@@ -85,7 +85,8 @@ class Hooks(LightningModule):
             optimizer: Your own `(parameters, lr=...) -> Optimizer`, in place of Adam.
             max_grad_norm: Clip each seed's gradient to this norm.
             gamma: The discount.
-            obs_scale: Divide observations by these; "bounds" maps bounded ones to [-1, 1].
+            obs_scale: Divide observations by these. "bounds" maps each bounded one to [-1, 1];
+                "auto" does so only for those whose range is under 1 or reaches past 32.
             obs_centre: Subtract these from observations first.
             eval_every: Env steps between greedy evaluations; 0 for never.
             eval_episodes: Episodes in each evaluation.

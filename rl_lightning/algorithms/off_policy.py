@@ -58,6 +58,8 @@ class OffPolicy(Algorithm):
         self.prioritized, self.priority_alpha = prioritized, priority_alpha
         if prioritized:
             self.add_schedule("priority_beta", linear_schedule(0.4, 1.0, priority_beta_steps))
+        elif (priority_alpha, priority_beta_steps) != (0.6, 100_000):
+            raise UsageError("priority_alpha and priority_beta_steps need prioritized to be true")
         if self.steps_per_block % self.num_envs:
             raise UsageError(
                 f"steps_per_block ({steps_per_block}) must be a multiple of "

@@ -61,7 +61,28 @@ def checked(
     return bound
 
 
-def by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
+class ConstructorCall:
+    """The arguments of one construction, gathered as it passes from subclass to base."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {}
+        self.arguments: dict[str, Any] = {}
+        self.has_begun = False
+        self.reachable = True  # has every constructor so far passed on its **kwargs?
+
+    def note(self, bound: inspect.BoundArguments) -> None:
+        # What a subclass passes to its parent by itself is no argument of the subclass.
+        fixed = _by_name(bound).keys() if self.has_begun else ()
+        self.has_begun = True
+        bound.apply_defaults()
+        for name, value in _by_name(bound).items():
+            if name not in self.settings and name not in fixed and self.reachable:
+                self.arguments[name] = value
+            self.settings.setdefault(name, value)
+        self.reachable &= any(p.kind is p.VAR_KEYWORD for p in bound.signature.parameters.values())
+
+
+def _by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
     """The call's arguments after `self`, with `**kwargs` spread out."""
     named: dict[str, Any] = {}
     for name, value in list(bound.arguments.items())[1:]:

@@ -83,9 +83,7 @@ class Run:
         hardware = torch.device("cuda" if device == "gpu" else "cpu")
         if agent.compile_mode == "auto" and self.stop_when_solved and self.expected_steps:
             agent.compile_mode = plan.repays_compiling(agent, hardware, self.expected_steps)
-        settings = {
-            k: v for k, v in agent.settings.items() if k not in agent.fixed | ONLY_IN_PYTHON
-        }
+        settings = {k: v for k, v in agent.arguments.items() if k not in ONLY_IN_PYTHON}
         chosen = plan.choose(agent, hardware)._asdict()
         settings |= {name: chosen[name] for name in chosen.keys() & settings}
         if isinstance(settings.get("reward"), str):

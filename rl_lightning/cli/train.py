@@ -13,6 +13,7 @@ from rl_lightning.algorithms.settings import checked
 from rl_lightning.cli import config, console
 from rl_lightning.cli.flags import Flag, Parser, flags_of, layered, require_known
 from rl_lightning.cli.run import Run
+from rl_lightning.recipes import Recipe
 from rl_lightning.types import UsageError
 
 SOURCES = {
@@ -28,7 +29,7 @@ MAIN_FLAGS = [
 def main(
     algorithm: type[Algorithm],
     *,
-    recipe: dict[str, Any] | None = None,
+    recipe: Recipe | None = None,
     callbacks: Sequence[Callback] = (),
     argv: Sequence[str] | None = None,
     **defaults: Any,
@@ -37,7 +38,7 @@ def main(
 
     Args:
         algorithm: A built-in algorithm or a subclass.
-        recipe: Tuned settings. Flags beat them, and a `--config` replaces them.
+        recipe: An env and tuned settings. Flags beat them, and a `--config` replaces them.
         callbacks: Added to the standard ones; each replaces any of its own class.
         argv: The flags; those of the command line by default.
         defaults: Settings beneath all others, such as `env`. They may be Python objects.
@@ -47,7 +48,7 @@ def main(
     argv = sys.argv[1:] if argv is None else argv
     with console.tidy():
         command = [sys.executable, str(script)]
-        return _train(algorithm, argv, defaults, recipe or {}, callbacks, name, command)
+        return _train(algorithm, argv, defaults, recipe, callbacks, name, command)
 
 
 def train(argv: Sequence[str]) -> None:
@@ -85,12 +86,14 @@ def _train(
     algorithm: type[Algorithm],
     argv: Sequence[str],
     defaults: dict[str, Any],
-    recipe: dict[str, Any],
+    recipe: Recipe | None,
     callbacks: Sequence[Callback],
     name: str,
     command: list[str],
 ) -> Algorithm:
-    parser = _parser(algorithm, defaults | recipe, " ".join([Path(command[0]).name, *command[1:]]))
+    tuned = recipe.settings | recipe.run if recipe else {}
+    defaults = ({"env": recipe.env} if recipe else {}) | defaults
+    parser = _parser(algorithm, defaults | tuned, " ".join([Path(command[0]).name, *command[1:]]))
     given = parser.typed(argv)
     file, resume, only_print = (given.pop(k, None) for k in ("config", "resume", "print_config"))
     if resume:
@@ -100,8 +103,8 @@ def _train(
         if not (file := resume / "config.yaml").is_file():
             raise UsageError(f"{resume} is no run folder: it has no config.yaml")
     if file:
-        recipe = read_config(file, algorithm, set(parser.names) - SOURCES.keys())
-    settings = layered(defaults, recipe, given)
+        tuned = read_config(file, algorithm, set(parser.names) - SOURCES.keys())
+    settings = layered(defaults, tuned, given)
     options = {key: settings.pop(key) for key in flags_of(Run).keys() & settings}
     run = Run(**checked(Run.__init__, (), options).kwargs)
     if "env" in parser.names and settings.get("env") is None:

@@ -103,6 +103,8 @@ def inductor(
 
     options: dict[str, Any] = {
         "fallback_random": True,  # draw the very numbers that eager code draws
+        "reorder_for_locality": False,  # and in the same order
+        "reorder_for_peak_memory": False,
         "size_asserts": False,  # the caller checks shapes once a block
         "alignment_asserts": False,
         "pattern_matcher": False,  # its patterns are for large models, and slow to load
@@ -180,7 +182,9 @@ def bare_step(
     states = [optimizer.state.get(parameter) for parameter in parameters]
     if group["amsgrad"] or group["decoupled_weight_decay"] or not all(states):
         return None
-    means, squares, steps = ([s[key] for s in states if s] for key in ("exp_avg", "exp_avg_sq", "step"))
+    means, squares, steps = (
+        [s[key] for s in states if s] for key in ("exp_avg", "exp_avg_sq", "step")
+    )
     weights = [parameter.detach() for parameter in parameters]
     options = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
     options["beta1"], options["beta2"] = group["betas"]

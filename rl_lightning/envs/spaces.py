@@ -49,15 +49,17 @@ class ObservationScaling(nn.Module):
     def __init__(
         self,
         space: spaces.Space,
-        scale: Literal["bounds"] | Sequence[float] | None,
+        scale: Literal["auto", "bounds"] | Sequence[float] | None,
         centre: Sequence[float] | None,
     ) -> None:
         super().__init__()
         size = spaces.flatdim(space)
         values = {"centre": np.zeros(size), "scale": np.ones(size)}
-        if scale == "bounds":
+        if isinstance(scale, str):
             low, high = _bounds(space)
             known = (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)
+            if scale == "auto":  # bounds are often loose, so trust them only far from unit size
+                known &= (high / 2 - low / 2 < 0.5) | (np.maximum(-low, high) > 32)
             low, high = np.where(known, low, -1), np.where(known, high, 1)
             values = {"centre": (high + low) / 2, "scale": (high - low) / 2}
         elif scale is not None:

@@ -1,49 +1,164 @@
-"""Tuned settings for each task: the one source for the scripts and for `rl-lightning train`."""
+"""Tuned settings for each task: the one source for the scripts and for `rl-lightning train`.
 
+They were tuned on seeds from 1000. Rewards are scaled by 0.1 where values would otherwise be in the
+hundreds, far from where a new network starts.
+"""
+
+from dataclasses import dataclass, field
 from typing import Any
 
 from rl_lightning.algorithms import DQN, PPO, REINFORCE, SAC, Algorithm
 
-Recipe = dict[str, Any]
 
-REINFORCE_CARTPOLE: Recipe = {  # the lecture's settings, untuned
-    "total_episodes": 500,
-    "hidden_sizes": [128],
-    "lr": 1e-3,
-    "gamma": 0.99,
-    "baseline": False,
-    "normalize_returns": True,
-    "obs_scale": None,
-    "stop_when_solved": False,
+@dataclass(frozen=True)
+class Recipe:
+    algorithm: type[Algorithm]
+    env: str
+    settings: dict[str, Any]  # for the algorithm's constructor
+    run: dict[str, Any] = field(default_factory=dict)  # flags of the run around it
+
+    def agent(self, **changes: Any) -> Any:
+        return self.algorithm(self.env, **self.settings | changes)
+
+
+def _budget(steps: int) -> dict[str, Any]:
+    """The learning rate falls over the budget, which is what settles the final return."""
+    return {"total_steps": steps, "lr_decay_steps": steps, "lr_final_factor": 0.03}
+
+
+# On a tensor env, a hundred episodes of evaluation cost little more than ten.
+_EARLY = {"learning_starts": 100, "steps_per_block": 25, "eval_every": 500, "eval_episodes": 100}
+_DQN = _EARLY | {
+    "lr": 2e-3,
+    "n_step": 3,
+    "error": "squared",
+    "target_sync": 25,
+    "epsilon_steps": 1_000,
 }
-DQN_CARTPOLE: Recipe = {"reward": "env + pole_angle", "total_steps": 10_000, "eval_every": 500}
-DQN_MOUNTAIN_CAR: Recipe = {}
-DQN_ACROBOT: Recipe = {}
-DQN_PENDULUM: Recipe = {
-    "action_bins": 5,
-    "reward": "env + 0.05*swing_up",
-    "total_steps": 20_000,
-    "eval_every": 500,
-    "epsilon_steps": 1000,
-}
-PPO_CARTPOLE: Recipe = {}
-PPO_LUNAR_LANDER: Recipe = {}
-SAC_PENDULUM: Recipe = {}
-SAC_MOUNTAIN_CAR: Recipe = {}
+_CAR = {"reward": "0.1*env + 0.1*car_potential", "obs_scale": [0.5, 0.03], "obs_centre": [-0.4, 0]}
 
-RECIPES: dict[tuple[type[Algorithm], str], Recipe] = {
-    (DQN, "Acrobot-v1"): DQN_ACROBOT,
-    (DQN, "CartPole-v1"): DQN_CARTPOLE,
-    (DQN, "MountainCar-v0"): DQN_MOUNTAIN_CAR,
-    (DQN, "Pendulum-v1"): DQN_PENDULUM,
-    (PPO, "CartPole-v1"): PPO_CARTPOLE,
-    (PPO, "LunarLander-v3"): PPO_LUNAR_LANDER,
-    (REINFORCE, "CartPole-v1"): REINFORCE_CARTPOLE,
-    (SAC, "MountainCarContinuous-v0"): SAC_MOUNTAIN_CAR,
-    (SAC, "Pendulum-v1"): SAC_PENDULUM,
-}
+REINFORCE_CARTPOLE = Recipe(  # the lecture's settings, untuned
+    REINFORCE,
+    "CartPole-v1",
+    {
+        "total_episodes": 500,
+        "hidden_sizes": [128],
+        "lr": 1e-3,
+        "gamma": 0.99,
+        "baseline": False,
+        "normalize_returns": True,
+        "obs_scale": None,
+    },
+    {"stop_when_solved": False},
+)
+DQN_CARTPOLE = Recipe(
+    DQN,
+    "CartPole-v1",
+    _DQN
+    | _budget(20_000)
+    | {"reward": "env + pole_potential", "obs_scale": [1.2, 1, 0.1, 1], "epsilon_steps": 500},
+    {"expected_steps": 2_000},
+)
+DQN_MOUNTAIN_CAR = Recipe(
+    DQN,
+    "MountainCar-v0",
+    _DQN | _budget(30_000) | _CAR | {"layer_norm": True, "target_sync": 50},
+    {"expected_steps": 6_000},
+)
+DQN_ACROBOT = Recipe(
+    DQN,
+    "Acrobot-v1",
+    _DQN
+    | _budget(100_000)
+    | {
+        "reward": "0.1*env + 0.1*acrobot_potential",
+        "obs_scale": [1, 1, 1, 1, 4, 8],
+        "hidden_sizes": [128, 128],
+        "layer_norm": True,
+        "dueling": True,
+        "lr": 1e-3,
+        "gamma": 0.98,
+        "n_step": 2,
+        "target_sync": 200,
+        "epsilon_steps": 2_000,
+        "epsilon_end": 0.01,
+    },
+    {"expected_steps": 6_000},
+)
+DQN_PENDULUM = Recipe(
+    DQN,
+    "Pendulum-v1",
+    _DQN
+    | _budget(30_000)
+    | {
+        "reward": "0.1*env + 0.1*pendulum_potential",
+        "action_bins": 5,
+        "obs_scale": [1, 1, 4],
+        "gamma": 0.98,
+        "updates_per_block": 50,
+        "epsilon_end": 0.02,
+    },
+    {"expected_steps": 4_000},
+)
+PPO_CARTPOLE = Recipe(
+    PPO,
+    "CartPole-v1",
+    _budget(60_000)
+    | {
+        "rollout_steps": 32,
+        "minibatches": 1,
+        "lr": 2e-3,
+        "eval_every": 1_024,
+        "eval_episodes": 100,
+    },
+    {"expected_steps": 10_000},
+)
+PPO_LUNAR_LANDER = Recipe(
+    PPO,
+    "LunarLander-v3",
+    _budget(1_000_000)
+    | {
+        "num_envs": 16,
+        "rollout_steps": 256,
+        "minibatches": 8,
+        "gamma": 0.995,
+        "gae_lambda": 0.97,
+        "eval_every": 40_960,
+        "eval_episodes": 20,
+    },
+    {"expected_steps": 300_000},
+)
+SAC_PENDULUM = Recipe(
+    SAC,
+    "Pendulum-v1",
+    _EARLY
+    | _budget(15_000)
+    | {
+        "reward": "0.1*env",
+        "obs_scale": [1, 1, 4],
+        "gamma": 0.98,
+        "lr": 3e-3,
+        "tau": 0.03,
+        "n_step": 3,
+        "batch_size": 64,
+        "updates_per_block": 50,
+        "initial_alpha": 0.1,
+    },
+    {"expected_steps": 3_000},
+)
+SAC_MOUNTAIN_CAR = Recipe(
+    SAC,
+    "MountainCarContinuous-v0",
+    _EARLY
+    | _budget(15_000)
+    | _CAR
+    | {"gamma": 0.999, "tau": 0.03, "n_step": 3, "batch_size": 64, "initial_alpha": 0.05},
+    {"expected_steps": 2_000},
+)
+
+ALL = [recipe for recipe in dict(vars()).values() if isinstance(recipe, Recipe)]
 
 
-def find(algorithm: type[Algorithm], env: str) -> Recipe:
-    """The tuned settings for this very class on this env, or none."""
-    return RECIPES.get((algorithm, env), {})
+def find(algorithm: type[Algorithm], env: str) -> Recipe | None:
+    """The recipe for this very class on this env."""
+    return next((r for r in ALL if (r.algorithm, r.env) == (algorithm, env)), None)

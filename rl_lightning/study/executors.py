@@ -85,7 +85,7 @@ def dask_cluster(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise UsageError("a scheduler needs Dask: pip install 'rl-lightning[dask]'") from None
+        raise UsageError("a scheduler needs Dask: pip install distributed") from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

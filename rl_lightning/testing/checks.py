@@ -71,7 +71,7 @@ def _makers(algorithm: Make, settings: dict[str, Any]) -> dict[str, Make]:
             refusal = error
             continue
         wanted = COMMON | (OFF_POLICY if isinstance(sample, OffPolicy) else ON_POLICY)
-        free = {k: v for k, v in wanted.items() if k in sample.settings.keys() - sample.fixed}
+        free = {k: v for k, v in wanted.items() if k in sample.arguments}
         makers[f"{kind} actions"] = functools.partial(
             algorithm, env, compile=False, **free | settings
         )
