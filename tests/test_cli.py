@@ -133,7 +133,7 @@ def test_a_subclass_gets_its_flags_and_may_fix_its_parents(capsys):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_as_people_save_it(encoding, capsys):
     text = "# é\r\nlr: 1e-3  # é\r\ntotal_steps: 1e5\r\nbuffer_size: 100_000\r\nseed: 010\r\n"
-    Path("mes réglages.yaml").write_bytes(f"{text}obs_scale: [1e0, 2, 3, 4]".encode(encoding))
+    Path("mes réglages.yaml").write_bytes(f"{text}obs_scale: [1e0, '2', 3, 4]".encode(encoding))
     settings = printed(capsys, "--config", "mes réglages.yaml")
     names = ("lr", "total_steps", "buffer_size", "seed", "obs_scale")
     assert [settings[name] for name in names] == [0.001, 100_000, 100_000, 10, [1, 2, 3, 4]]

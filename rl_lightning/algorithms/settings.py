@@ -3,6 +3,7 @@
 An argument annotated with one of these types is checked before `__init__` runs, in any subclass.
 """
 
+import contextlib
 import inspect
 import math
 import os
@@ -100,6 +101,9 @@ def _fit(value: Any, hint: Any) -> Any:
     """`value` as `hint` wants it (`1e5` as a count), or a ValueError that says what is wanted."""
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated and isinstance(within := parts[1], Within):
+        if isinstance(value, str):  # quoted in a config
+            with contextlib.suppress(ValueError):
+                value = float(value)
         is_number = isinstance(value, Real) and not isinstance(value, bool)
         if is_number and within.low <= value <= within.high and parts[0](value) == value:
             return parts[0](value)

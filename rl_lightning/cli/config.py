@@ -54,7 +54,8 @@ def read(path: str | Path) -> dict[str, Any]:
         raise UsageError(f"can't read the config {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"the config {path} is larger than the limit of 1 MiB")
-    settings = value(data, f"the config {path}") or {}
+    # Text pasted from a web page has no-break spaces, which YAML doesn't take for spaces.
+    settings = value(data.replace("\N{NO-BREAK SPACE}".encode(), b" "), f"the config {path}") or {}
     if not isinstance(settings, dict):
         raise UsageError(f"the config {path} must be lines of `name: value`")
     return settings

@@ -36,6 +36,7 @@ _DQN = _EARLY | {
     "epsilon_steps": 1_000,
 }
 _CAR = {"reward": "0.1*env + 0.1*car_potential", "obs_scale": [0.5, 0.03], "obs_centre": [-0.4, 0]}
+_PENDULUM = {"obs_scale": [1, 1, 4], "layer_norm": True, "gamma": 0.98}
 
 REINFORCE_CARTPOLE = Recipe(  # the lecture's settings, untuned
     REINFORCE,
@@ -89,16 +90,17 @@ DQN_PENDULUM = Recipe(
     DQN,
     "Pendulum-v1",
     _DQN
-    | _budget(30_000)
+    | _budget(50_000)
+    | _PENDULUM
     | {
-        "reward": "0.1*env + 0.1*pendulum_potential",
+        "reward": "0.1*env + 0.1*pendulum_potential + 0.002*swing_up",
         "action_bins": 5,
-        "obs_scale": [1, 1, 4],
-        "gamma": 0.98,
-        "updates_per_block": 50,
-        "epsilon_end": 0.02,
+        "dueling": True,
+        "lr": 3e-3,
+        "n_step": 2,
+        "epsilon_end": 0.1,
     },
-    {"expected_steps": 4_000},
+    {"expected_steps": 3_000},
 )
 PPO_CARTPOLE = Recipe(
     PPO,
@@ -132,19 +134,17 @@ SAC_PENDULUM = Recipe(
     SAC,
     "Pendulum-v1",
     _EARLY
-    | _budget(15_000)
+    | _budget(20_000)
+    | _PENDULUM
     | {
         "reward": "0.1*env",
-        "obs_scale": [1, 1, 4],
-        "gamma": 0.98,
-        "lr": 3e-3,
-        "tau": 0.03,
-        "n_step": 3,
+        "lr": 2e-3,
+        "tau": 0.05,
         "batch_size": 64,
-        "updates_per_block": 50,
-        "initial_alpha": 0.1,
+        "updates_per_block": 75,
+        "learning_starts": 400,
     },
-    {"expected_steps": 3_000},
+    {"expected_steps": 1_500},
 )
 SAC_MOUNTAIN_CAR = Recipe(
     SAC,
