@@ -1,0 +1,127 @@
+"""Measure what docs/results.md reports, on seeds from 0. Recipes were tuned on seeds from 1000.
+
+python benchmarks/results.py [recipes] [alone] [timed] [sources] [defaults]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+FULL = "--stop_when_solved false"
+TUNED = "dqn_cartpole dqn_mountain_car dqn_acrobot dqn_pendulum sac_pendulum sac_mountain_car"
+TUNED += " ppo_cartpole ppo_lunar_lander"
+OTHER_REWARD = {  # the env's reward alone or, where a recipe has that already, an engineered one
+    "dqn_cartpole": "env",
+    "dqn_mountain_car": "0.1*env",
+    "dqn_acrobot": "0.1*env",
+    "dqn_pendulum": "0.1*env",
+    "sac_pendulum": "0.1*env+0.1*pendulum_potential+0.002*swing_up",
+    "sac_mountain_car": "0.1*env",
+    "ppo_cartpole": "env+pole_potential",
+}
+DEFAULTS = [
+    *(
+        f"{a} {env}"
+        for a in ("dqn", "ppo")
+        for env in ("CartPole-v1", "Acrobot-v1", "FrozenLake-v1")
+    ),
+    *("dqn LunarLander-v3", "ppo LunarLander-v3 --total_steps 300000"),
+    *(
+        f"{a} {env} --total_steps 20000"
+        for a in ("sac", "td3")
+        for env in ("Pendulum-v1", "InvertedPendulum-v5")
+    ),
+]
+
+
+def run(what, flags):
+    """A script's or `train`'s summary, its episodes, and the seconds that its process took."""
+    script = EXPERIMENTS / f"{what}.py"
+    command = [script] if script.exists() else ["-m", "rl_lightning", "train", *what.split()]
+    with tempfile.TemporaryDirectory() as logs:
+        start = time.perf_counter()
+        command = [sys.executable, *command, *flags.split(), "--log_dir", logs]
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # runs go side by side
+        subprocess.run(command, check=True, capture_output=True, cwd=EXPERIMENTS, env=one_thread)
+        seconds, (folder,) = time.perf_counter() - start, Path(logs).glob("*/version_0")
+        episodes = np.genfromtxt(folder / "episodes.csv", delimiter=",", names=True)
+        return json.loads((folder / "summary.json").read_text()), episodes, seconds
+
+
+def spread(values, form=",.0f"):
+    return f"{np.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def solving(what, flags):
+    summary = run(what, f"{flags} --media false")[0]
+    steps = [n or np.inf for n in summary["solved_at"]]
+    solved = f"{np.isfinite(steps).sum()}/{len(steps)} solved at {spread(steps)}"
+    return f"{what} {flags}: {solved}, return {spread(summary['eval_return'], '.2f')}"
+
+
+def timed(name, seeds):
+    """As a user runs it: one seed, stopping when solved. The Pendulum also makes its GIFs."""
+    runs = [run(name, f"--seed {seed} --media {name == 'dqn_pendulum'}") for seed in range(seeds)]
+    columns = {
+        "solved at": [summary["solved_at"][0] or np.inf for summary, *_ in runs],
+        "return": [summary["eval_return"][0] for summary, *_ in runs],
+        "train_seconds": [summary["train_seconds"] for summary, *_ in runs],
+        "process seconds": [seconds for *_, seconds in runs],
+    }
+    return f"{name}, {seeds} runs: " + ", ".join(
+        f"{k} {spread(v, '.1f')}" for k, v in columns.items()
+    )
+
+
+def by_seed(episodes, column, count):
+    return np.array(
+        [episodes[column][episodes["seed"] == s][:count] for s in np.unique(episodes["seed"])]
+    )
+
+
+def lecture():
+    runs = [run("reinforce_cartpole", f"--seed {seed} --media false")[1] for seed in range(5)]
+    means = [episodes["return"][400:].mean() for episodes in runs]
+    return f"lecture, episodes 401-500: {np.round(means)}, highest {max(e['return'].max() for e in runs)}"
+
+
+def article(task, reward):
+    flags = f"--config configs/article_{task}.yaml --reward {reward} --seeds 10 --media false"
+    episodes = run(f"dqn_{task}", flags)[1]
+    if task == "pendulum":
+        upright = by_seed(episodes, "steps_upright", 200)
+        near = [spread(upright[:, a:b].mean(1)) for a, b in ((3, 8), (35, 45), (190, 200))]
+        return f"article {task} {reward}: steps upright near episodes 6, 40, 200: {near}"
+    lengths = by_seed(episodes, "length", 50 if task == "cartpole" else 60)
+    success = lengths == 200 if task == "cartpole" else lengths < 200
+    first = np.where(success.any(1), success.argmax(1) + 1, np.inf)
+    late = spread(lengths[:, -10:].mean(1))
+    return f"article {task} {reward}: {success.any(1).sum()}/10, first {spread(first)}, last ten {late}"
+
+
+ARTICLE = {"pendulum": "swing_up", "cartpole": "pole_angle", "mountain_car": "car_energy"}
+SECTIONS = {
+    "recipes": [(solving, name, f"--seeds 16 {FULL}") for name in TUNED.split()[::-1]],
+    "alone": [
+        (solving, name, f"--seeds 16 --reward {r} --compile true")
+        for name, r in OTHER_REWARD.items()
+    ],
+    "timed": [(timed, name, 10 if name == "dqn_pendulum" else 3) for name in TUNED.split()[:5]],
+    "sources": [(lecture,), *((article, t, r) for t, own in ARTICLE.items() for r in (own, "env"))],
+    "defaults": [(solving, what, f"--config {os.devnull} --seeds 4") for what in DEFAULTS],
+}
+
+if __name__ == "__main__":
+    chosen = [word.partition(":") for word in sys.argv[1:] or SECTIONS]  # `section:text` filters
+    jobs = [job for name, _, text in chosen for job in SECTIONS[name] if text in str(job[1:])]
+    with ThreadPoolExecutor(int(os.environ.get("JOBS", 2))) as pool:
+        for future in [pool.submit(lambda f, *a: print(f(*a), flush=True), *job) for job in jobs]:
+            future.result()
