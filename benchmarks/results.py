@@ -90,7 +90,8 @@ def by_seed(episodes, column, count):
 def lecture():
     runs = [run("reinforce_cartpole", f"--seed {seed} --media false")[1] for seed in range(5)]
     means = [episodes["return"][400:].mean() for episodes in runs]
-    return f"lecture, episodes 401-500: {np.round(means)}, highest {max(e['return'].max() for e in runs)}"
+    highest = max(episodes["return"].max() for episodes in runs)
+    return f"lecture, episodes 401-500: {np.round(means)}, highest {highest}"
 
 
 def article(task, reward):
@@ -104,7 +105,7 @@ def article(task, reward):
     success = lengths == 200 if task == "cartpole" else lengths < 200
     first = np.where(success.any(1), success.argmax(1) + 1, np.inf)
     late = spread(lengths[:, -10:].mean(1))
-    return f"article {task} {reward}: {success.any(1).sum()}/10, first {spread(first)}, last ten {late}"
+    return f"article {task} {reward}: {success.any(1).sum()}/10, first {spread(first)}, late {late}"
 
 
 ARTICLE = {"pendulum": "swing_up", "cartpole": "pole_angle", "mountain_car": "car_energy"}

@@ -101,6 +101,8 @@ def test_a_population_equals_separate_agents_fed_the_same_data(name, monkeypatch
             blocks.append((block, agent.env_steps, int(agent.session.collector.steps.min())))
 
     settings = {"total_steps": 128, "max_grad_norm": 0.1, "lr_decay_steps": None}
+    if name in ("A2C", "PPO"):
+        settings["normalize_value"] = False  # its scale follows the playing, which isn't repeated
     together = fit(make(name, seeds=3, **settings), Keep())
     for i in range(3):
         alone = fit(make(name, seed=i, **settings), max_steps=0)
@@ -233,6 +235,18 @@ def test_a_users_network_with_buffers_is_each_members_own():
     settings = SHORT | {"network": normalised, "seeds": 2, "num_envs": 4}
     means = both_ways(lambda **mode: make("DQN", **settings, **mode)).q[1].running_mean
     assert means.shape == (2, 8) and not torch.equal(means[0], means[1])
+
+
+def test_a_module_under_two_names_is_stacked_once():
+    class Aliased(DQN):
+        def build_networks(self):
+            super().build_networks()
+            self.first_layer = self.q[0]
+
+    settings = SHORT | REPLAY | {"seeds": 2}
+    aliased, plain = (fit(cls("CartPole-v1", **settings)) for cls in (Aliased, DQN))
+    assert isinstance(aliased.first_layer.weight, nn.Parameter)
+    assert torch.equal(aliased.first_layer.weight, plain.q[0].weight)
 
 
 def test_auto_compiles_long_runs_only():

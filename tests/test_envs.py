@@ -197,7 +197,7 @@ def test_a_nan_from_a_reward_term_or_a_loss_is_named():
     with pytest.raises(NonFiniteError, match="term 'root' is not finite at step 7"):
         fit(make("DQN", env=scripted(lambda *_: {}), reward=root, total_steps=64))
     with pytest.raises(NonFiniteError, match="loss is not finite at step 32 of seed 0"):
-        fit(make("DQN", reward="1e30*env", total_steps=64))
+        fit(make("DQN", reward="1e30*env", error="squared", total_steps=64))
 
 
 def test_an_exception_in_the_env_keeps_its_traceback():

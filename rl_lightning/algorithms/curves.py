@@ -24,9 +24,7 @@ class Curves:
         self.steps, self.time = 0, time.perf_counter()
         for logger in loggers:
             if seeds > 1 and isinstance(logger, TensorBoardLogger):
-                charts = {
-                    tag: ["Margin", [f"{tag}$", f"{tag}_q25", f"{tag}_q75"]] for tag in BANDED
-                }
+                charts = {tag: ["Margin", [tag, f"{tag}_q25", f"{tag}_q75"]] for tag in BANDED}
                 logger.experiment.add_custom_scalars({"median and quartiles of the seeds": charts})
 
     def write(self, steps: int, values: dict[str, np.ndarray]) -> None:

@@ -6,23 +6,24 @@ from typing import Any
 from lightning import Trainer
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
-from rl_lightning.functional import Schedule
+from rl_lightning.functional import linear_schedule
 from rl_lightning.types import UsageError
 
 
 class Rates:
-    """Steps the schedulers of `configure_optimizers`, and one for `factor`, once an env step."""
+    """Steps the schedulers of `configure_optimizers`, or a linear decay, once an env step."""
 
-    def __init__(self, trainer: Trainer, factor: Schedule | None) -> None:
+    def __init__(self, trainer: Trainer, decay_steps: int | None, final_factor: float) -> None:
         self.optimizers = trainer.optimizers
         self.schedulers: list[Any] = [config.scheduler for config in trainer.lr_scheduler_configs]
         if any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in self.schedulers):
             raise UsageError(
                 "ReduceLROnPlateau is no schedule over env steps; use another scheduler"
             )
-        if factor and self.schedulers:
+        if decay_steps and self.schedulers:
             raise UsageError("set lr_decay_steps or return a scheduler of your own, not both")
-        if factor:
+        if decay_steps:
+            factor = linear_schedule(1, final_factor, decay_steps)
             self.schedulers = [LambdaLR(optimizer, factor) for optimizer in self.optimizers]
 
     def advance(self, steps: int) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from rl_lightning.algorithms import plan
 from rl_lightning.algorithms.best import Best
 from rl_lightning.algorithms.curves import Curves
+from rl_lightning.algorithms.finite import FiniteCheck
 from rl_lightning.algorithms.hooks import Hooks
 from rl_lightning.algorithms.learner import Learner
 from rl_lightning.algorithms.rates import Rates
@@ -20,9 +21,8 @@ from rl_lightning.envs.adapter import GymnasiumEnvs
 from rl_lightning.envs.batched import Envs
 from rl_lightning.envs.tensor import TensorEnvs
 from rl_lightning.evaluation import SELECTION_STARTS, Evaluator
-from rl_lightning.functional import linear_schedule
 from rl_lightning.rewards import Reward
-from rl_lightning.types import NonFiniteError, UsageError
+from rl_lightning.types import UsageError
 
 if TYPE_CHECKING:
     from rl_lightning.algorithms.base import Algorithm
@@ -44,22 +44,20 @@ class Session:
         self.population = Population(agent, agent.seeds)
         self.random = RandomStream(agent.seed, 2, device=device)
         self.collector = Collector(
-            *(
-                agent.task,
-                self._make_envs(),
-                agent.actions,
-                agent.obs_scaling,
-                agent.reward,
-                agent.gamma,
-            ),
-            *(self.engine, self.random, agent.seed, agent.check_finite),
+            task=agent.task,
+            envs=self._make_envs(),
+            actions=agent.actions,
+            scale=agent.obs_scaling,
+            reward=agent.reward,
+            gamma=agent.gamma,
+            engine=self.engine,
+            random=self.random,
+            first_seed=agent.seed,
+            check_finite=agent.check_finite,
         )
         self.episodes = self.collector.episodes
         self.dataset = agent.build_dataset(self.collector, self.population)
-        decay = agent.lr_decay_steps
-        self.rates = Rates(
-            trainer, linear_schedule(1, agent.lr_final_factor, decay) if decay else None
-        )
+        self.rates = Rates(trainer, agent.lr_decay_steps, agent.lr_final_factor)
         self.learner = Learner(
             agent.objectives(),
             None if type(agent).after_update is Hooks.after_update else agent.after_update,
@@ -76,7 +74,7 @@ class Session:
         self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
         self.steps = self.steps_before = 0  # at the end and the start of the latest block
         self.metrics: dict[str, Sequence[Tensor]] = {}
-        self.losses: list[tuple[int, str, Sequence[Tensor]]] = []  # not yet checked
+        self.finite = FiniteCheck(agent.seed, agent.seeds, agent.check_finite)
         self.returns: dict[int, np.ndarray] = {}  # of the present weights, by number of episodes
         self.seconds: float | None = None  # set when the fit has ended
         if saved:
@@ -125,41 +123,36 @@ class Session:
 
     def train_on(self, block: Any) -> None:
         """Run a block's updates, then whatever evaluating and logging has come due."""
-        agent = self.agent
         self.steps_before, self.steps = self.steps, int(self.collector.steps.min())
         self.returns = {}
         with self.random:
             metrics = self.learner.learn(block, self.steps_before, self.steps)
         self.metrics |= metrics
-        self.losses += [
-            (self.steps, n, metrics[n]) for n in self.learner.loss_names if n in metrics
-        ]
+        for name in filter(metrics.__contains__, self.learner.loss_names):
+            self.finite.add(self.steps, name, metrics[name])
         if metrics and self.dataset.wants_priorities:
             if "priority" not in metrics:
-                raise UsageError(
-                    "prioritized replay needs `loss` to return a `priority` metric [B]"
-                )
+                raise UsageError("prioritized needs `loss` to return a `priority` metric [B]")
             self.dataset.prioritize(self.learner.stacked(metrics["priority"]))
         self.rates.advance(self.steps)
-        agent.reach(self.steps)
-        finished = self.finished
-        self.dataset.paused = finished or self.crossed(self.dataset.epoch_steps)
+        self.agent.reach(self.steps)
+        self.dataset.paused = self.finished or self.crossed(self.dataset.epoch_steps)
         if self.dataset.paused or self.crossed(self.log_every):
             self.check()
-            latest = {name: self.learner.stacked(x) for name, x in self.metrics.items()}
-            values = {
-                f"train/{k}": x.float().mean(0).numpy(force=True)
-                for k, x in latest.items()
-                if x.ndim == 2
-            }
-            scheduled = {name: f(self.steps) for name, f in agent.schedules.items()}
-            scheduled |= self.rates.scheduled()
-            values |= {f"train/{name}": np.array([value]) for name, value in scheduled.items()}
-            if self.dataset.paused and agent.eval_every:
-                values["eval/return"] = self.evaluate(agent.eval_episodes).mean(1)
+            values = self._training_values()
+            if self.dataset.paused and self.agent.eval_every:
+                values["eval/return"] = self.evaluate(self.agent.eval_episodes).mean(1)
                 self.best.consider(self.collector.steps, values["eval/return"])
                 self._show_to_monitors()
             self.curves.write(self.steps, values)
+
+    def _training_values(self) -> dict[str, np.ndarray]:
+        """The latest block's scalar metrics for each seed, and the schedules."""
+        latest = {name: self.learner.stacked(x) for name, x in self.metrics.items()}
+        values = {k: x.float().mean(0).numpy(force=True) for k, x in latest.items() if x.ndim == 2}
+        scheduled = {name: f(self.steps) for name, f in self.agent.schedules.items()}
+        values |= {k: np.array([x]) for k, x in (scheduled | self.rates.scheduled()).items()}
+        return {f"train/{name}": value for name, value in values.items()}
 
     def _show_to_monitors(self) -> None:
         """For `ModelCheckpoint` and `EarlyStopping`. `self.log` would cost as much as a block."""
@@ -174,9 +167,7 @@ class Session:
         evaluator = self.evaluators[episodes != self.agent.eval_episodes]
         with self.agent.greedy_mode():
             returns = evaluator.returns(episodes, SELECTION_STARTS, members).numpy()
-        self._require_finite(
-            torch.from_numpy(returns.T), "the env's reward in evaluation", self.steps
-        )
+        self.finite.require(torch.from_numpy(returns), "the env's reward in evaluation", self.steps)
         if members is None:
             self.returns[episodes] = returns
         return returns
@@ -184,21 +175,7 @@ class Session:
     def check(self) -> None:
         """Raise if anything since the last check was not finite."""
         self.episodes.drain()
-        losses = [loss for *_, of_block in self.losses for loss in of_block]
-        if losses and not torch.stack(losses).isfinite().all():
-            for steps, name, values in self.losses:
-                self._require_finite(self.learner.stacked(values), f"the {name}", steps)
-        self.losses = []
-        weights = [x.detach() for x in self.agent.parameters()]
-        if not torch.stack([x.sum() for x in weights]).isfinite().all():
-            for x in weights:
-                self._require_finite(x.reshape(self.agent.seeds, -1).T, "a weight", self.steps)
-
-    def _require_finite(self, values: Tensor, source: str, steps: int) -> None:
-        """`values` is `[..., S]`."""
-        if self.agent.check_finite and not values.isfinite().all():
-            seed = self.agent.seed + int((~values.isfinite()).nonzero()[0, -1])
-            raise NonFiniteError(f"{source} is not finite at step {steps} of seed {seed}")
+        self.finite.check(self.steps, self.agent)
 
     def state_dict(self) -> dict[str, Any]:
         self.check()

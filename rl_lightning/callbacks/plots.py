@@ -58,11 +58,8 @@ class PlotProbabilities(MediaCallback):
         best = best_of(agent, self.member)
         labels = names(best.actions, best.task.name)
         label, values = _scores(best, _observations(best))
-        labels = (
-            labels
-            if len(labels) == values.shape[1]
-            else [f"action[{i}]" for i in range(values.shape[1])]
-        )
+        if len(labels) != values.shape[1]:  # a subclass that scores something else
+            labels = [f"action[{i}]" for i in range(values.shape[1])]
         steps = range(len(values))
         figure = plots.action_values(steps, values, labels, label)
         self.note(plots.save_png(figure, folder / "actions.png"))

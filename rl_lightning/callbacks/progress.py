@@ -23,7 +23,7 @@ class StepsProgressBar(ProgressBar):
         self.enabled = True
 
     def on_train_start(self, trainer: Trainer, agent: Any) -> None:
-        self.shown = 0
+        self.shown = agent.session.curves.logged
         self.bar = tqdm(
             desc=f"{type(agent).__name__} on {agent.task.name}",
             total=agent.total_steps,

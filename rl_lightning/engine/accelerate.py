@@ -128,7 +128,7 @@ class Accelerated:
             run = _runner(trace, len(args))
         except Exception as error:
             trace.undo()
-            engine.refuse(self.name, f"compiling failed with {str(error).strip().splitlines()[0]}")
+            engine.refuse(self.name, f"compiling failed with {error!r:.200}")
             return self.function(*args)
         self.variants[_layout(args)] = run, trace.facts
         return run(*args)

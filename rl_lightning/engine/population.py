@@ -58,7 +58,16 @@ class Population:
     def __init__(self, module: nn.Module, size: int) -> None:
         self.size = size
         self.caller = _Caller(module)
-        self.tensors = own_tensors(self.caller)
+        self.tensors = tuple(own_tensors(self.caller).values())
+        # Every place of each, worked out once: `functional_call` would look for ties at each call.
+        index = {id(tensor): i for i, tensor in enumerate(self.tensors)}
+        self.places = {
+            name: index[id(tensor)]
+            for prefix, part in self.caller.named_modules()
+            for listing in (part.named_parameters, part.named_buffers)
+            for name, tensor in listing(prefix, recurse=False, remove_duplicate=False)
+            if id(tensor) in index
+        }
 
     def call(self, hook: Callable[..., Any], *args: Any) -> Any:
         """Run `hook` for each member. Tensors in and out have an axis 0 that it never sees."""
@@ -71,8 +80,9 @@ class Population:
         if self.size == 1:  # vmap would triple the cost
             return hook(*args)
 
-        def one_member(tensors: dict[str, Tensor], *own: Any) -> Any:
-            return torch.func.functional_call(self.caller, tensors, (hook, *own))
+        def one_member(tensors: tuple[Tensor, ...], *own: Any) -> Any:
+            named = {name: tensors[i] for name, i in self.places.items()}
+            return torch.func.functional_call(self.caller, named, (hook, *own), tie_weights=False)
 
         try:
             return torch.vmap(one_member, randomness="different")(self.tensors, *args)
