@@ -1,6 +1,7 @@
 """The network-free maths of reinforcement learning. Time, where there is any, is axis 0."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -104,9 +105,17 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
 
 def linear_schedule(start: float, end: float, steps: int, delay: int = 0) -> Schedule:
     """Hold `start` for `delay` steps, move evenly to `end` over `steps`, and stay there."""
-    return lambda step: start + (end - start) * min(max(step - delay, 0) / steps, 1)
+    return partial(_linear, start, end, steps, delay)  # unlike a lambda, it can be pickled
+
+
+def _linear(start: float, end: float, steps: int, delay: int, step: int) -> float:
+    return start + (end - start) * min(max(step - delay, 0) / steps, 1)
 
 
 def exponential_schedule(start: float, end: float, rate: float, delay: int = 0) -> Schedule:
     """Hold `start` for `delay` steps, then multiply by `rate` each step, down to `end`."""
-    return lambda step: max(end, start * rate ** max(step - delay, 0))
+    return partial(_exponential, start, end, rate, delay)
+
+
+def _exponential(start: float, end: float, rate: float, delay: int, step: int) -> float:
+    return max(end, start * rate ** max(step - delay, 0))

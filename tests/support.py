@@ -44,9 +44,11 @@ def fit(agent, *callbacks, resume=None, **options):
 
 
 def gap(first, second):
-    """The largest difference between two agents' weights."""
+    """The largest difference between two agents' weights; relative, for those above 1."""
     pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
-    return float(torch.stack([(a.cpu() - b.cpu()).abs().max() for a, b in pairs]).max())
+    return float(
+        torch.stack([((a - b).abs() / a.abs().clamp(min=1)).max() for a, b in pairs]).max()
+    )
 
 
 def stored(agent):

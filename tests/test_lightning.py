@@ -99,6 +99,18 @@ def test_evaluation_and_media_leave_training_alone():
     assert gap(watched, fit(make("SAC", **settings))) == 0
 
 
+def test_a_loss_may_log_plain_numbers():
+    class Chatty(MellowDQN):
+        def loss(self, batch):
+            return super().loss(batch)[0], {"omega": self.omega}
+
+    fit(
+        Chatty("CartPole-v1", 2.5, seeds=2, total_steps=32, **REPLAY), logger=CSVLogger(".", "", "")
+    )
+    with open("metrics.csv") as file:
+        assert next(csv.DictReader(file))["train/omega"] == "2.5"
+
+
 def test_members_are_ordinary_agents():
     agents = fit(MellowDQN("CartPole-v1", 2.0, seed=4, seeds=3, total_steps=64, **REPLAY))
     one = agents.member(2)

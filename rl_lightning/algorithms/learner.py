@@ -60,8 +60,8 @@ class Learner:
     def _step(self, i: int, *fields: Tensor) -> tuple[Tensor, ...]:
         """One step on objective `i`. Returns its loss and its metrics."""
         objective = self.objectives[i]
-        result = self.population.map(objective.loss, self.batch_type(*fields))
-        loss, metrics = result if isinstance(result, tuple) else (result, {})
+        hook = functools.partial(_with_metrics, objective.loss)
+        loss, metrics = self.population.map(hook, self.batch_type(*fields))
         if not (isinstance(loss, Tensor) and loss.ndim == self.member_axes and loss.requires_grad):
             raise UsageError(
                 f"{self.loss_names[i]} must return one number that depends on the networks' "
@@ -113,6 +113,16 @@ class Learner:
         return (
             torch.stack(tuple(values)) if self.member_axes else torch.stack(tuple(values))[:, None]
         )
+
+
+def _with_metrics(loss: Callable[[Any], Loss], batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
+    result = loss(batch)
+    if not isinstance(result, tuple):
+        return result, {}
+    value, metrics = result
+    return value, {
+        name: x if isinstance(x, Tensor) else value.new_full((), x) for name, x in metrics.items()
+    }
 
 
 def _name(objective: Objective) -> str:

@@ -1,6 +1,8 @@
 """The base of algorithms that learn from a replay buffer."""
 
+import functools
 import math
+import operator
 from typing import Any
 
 import torch
@@ -75,7 +77,7 @@ class OffPolicy(Algorithm):
     def _build(self) -> None:
         super()._build()
         if self.actions.continuous:
-            self.add_schedule("warming_up", lambda steps: steps < self.learning_starts)
+            self.add_schedule("warming_up", functools.partial(operator.gt, self.learning_starts))
 
     def behave(self, obs: Tensor) -> Tensor:
         """Continuous actions are uniformly random until learning starts."""
