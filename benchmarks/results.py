@@ -89,8 +89,8 @@ def by_seed(episodes, column, count):
 
 def lecture():
     runs = [run("reinforce_cartpole", f"--seed {seed} --media false")[1] for seed in range(5)]
-    means = [episodes["return"][400:].mean() for episodes in runs]
-    highest = max(episodes["return"].max() for episodes in runs)
+    means = [episodes["return_"][400:].mean() for episodes in runs]  # as NumPy renames it
+    highest = max(episodes["return_"].max() for episodes in runs)
     return f"lecture, episodes 401-500: {np.round(means)}, highest {highest}"
 
 
