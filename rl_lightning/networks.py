@@ -15,7 +15,11 @@ Network = Callable[[int, int], nn.Module]
 
 Activation = Literal["relu", "tanh", "silu"]
 Init = Literal["torch", "glorot", "orthogonal"]
-ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": lambda: nn.ReLU(inplace=True),
+    "tanh": nn.Tanh,
+    "silu": nn.SiLU,
+}
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 import gymnasium as gym
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import huber_loss, mse_loss
 
 from rl_lightning.algorithms.learner import Periodic
 from rl_lightning.algorithms.off_policy import OffPolicy
 from rl_lightning.algorithms.settings import Count, Fraction, Natural, Rate, Within
 from rl_lightning.envs import actions
-from rl_lightning.functional import exponential_schedule, huber, linear_schedule, take, td_target
+from rl_lightning.functional import exponential_schedule, linear_schedule, take, td_target
 from rl_lightning.networks import Dueling, polyak, target_copy
 from rl_lightning.types import Batch, EnvLike, Loss
 
@@ -80,7 +81,7 @@ class DQN(OffPolicy):
         greedy = self.q_values(obs).argmax(-1)
         if not explore:
             return greedy
-        coin, die = torch.rand(2, len(obs), device=obs.device)
+        coin, die = torch.rand(2, obs.shape[0], device=obs.device).unbind()
         return torch.where(coin < self.epsilon, (die * self.num_actions).long(), greedy)
 
     def next_value(self, batch: Batch) -> Tensor:
@@ -96,9 +97,9 @@ class DQN(OffPolicy):
                 batch.reward, batch.discount, batch.terminated, self.next_value(batch)
             )
         q = take(self.q(batch.obs), batch.action)
-        td_error = q - target
-        penalty = huber(td_error) if self.error == "huber" else td_error * td_error
-        return (batch.weight * penalty).mean(), {"q": q.mean(), "priority": td_error}
+        penalty = (huber_loss if self.error == "huber" else mse_loss)(q, target, reduction="none")
+        q = q.detach()
+        return (batch.weight * penalty).mean(), {"q": q.mean(), "priority": q - target}
 
     def periodic(self) -> list[Periodic]:
         return [Periodic(self.sync_target, self.target_sync)]

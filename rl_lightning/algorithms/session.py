@@ -27,7 +27,7 @@ from rl_lightning.types import UsageError
 if TYPE_CHECKING:
     from rl_lightning.algorithms.base import Algorithm
 
-LOG_EVERY = 500  # env steps, or four blocks if that is more
+LOG_EVERY = 500  # env steps, or eight blocks if that is more
 EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
 
 
@@ -70,7 +70,7 @@ class Session:
         self.evaluators = [self._make_evaluator(e) for e in (self.engine, Engine(device))]
         self.best = Best(agent, agent.seeds)
         self.curves = Curves(trainer.loggers, self.episodes, agent.seeds)
-        self.log_every = max(LOG_EVERY, 4 * self.dataset.block_steps)
+        self.log_every = max(LOG_EVERY, 8 * self.dataset.block_steps)
         self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
         self.steps = self.steps_before = 0  # at the end and the start of the latest block
         self.metrics: dict[str, Sequence[Tensor]] = {}

@@ -73,7 +73,7 @@ class Population:
         """Run `hook` for each member. Tensors in and out have an axis 0 that it never sees."""
         if self.size > 1:
             return self.map(hook, *args)
-        return map_tensors(_with_axis, hook(*map_tensors(_without_axis, args)))
+        return map_tensors(_with_axis, hook(*[map_tensors(_without_axis, x) for x in args]))
 
     def map(self, hook: Callable[..., Any], *args: Any) -> Any:
         """Like `call`, but for one member there is no such axis. It is for the innermost loops."""

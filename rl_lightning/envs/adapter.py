@@ -50,8 +50,8 @@ class GymnasiumEnvs(Envs):
         self.act = engine.accelerate(self._act, name)
 
     def _act(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        action = self.policy(obs).flatten(0, 1)
-        return action.reshape(len(action), -1), self.actions(action)
+        action = self.policy(obs)
+        return action, self.actions.forward(action)
 
     def _reset(self, numbers: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         for i, number in enumerate(numbers):
@@ -62,13 +62,13 @@ class GymnasiumEnvs(Envs):
     def _step(self, act: Callable[..., Any], numbers: list[int], rows: np.ndarray) -> list[int]:
         """Step these envs, fill in their `rows` `[S * E, W]`, and return those that ended."""
         size = self.task.obs_size
-        chosen, mapped = act(self.obs_tensor.to(self.device))
-        env_actions = mapped.numpy(force=True)
+        chosen, mapped = (x.cpu().numpy() for x in act(self.obs_tensor.to(self.device)))
+        env_actions = mapped.reshape(len(rows), *mapped.shape[2:])
         for number in numbers:
             self.history[number].append(env_actions[number])
         results = self.group.step_some([(n, self.convert(env_actions[n])) for n in numbers])
         which = slice(None) if len(numbers) == len(self.everyone) else numbers
-        rows[:, :size], rows[:, size : -size - 3] = self.obs, chosen.numpy(force=True)
+        rows[:, :size], rows[:, size : -size - 3] = self.obs, chosen.reshape(len(rows), -1)
         rows[which, -size - 3 :] = results
         self.obs[which] = results[:, :size]
         return [n for n, flags in zip(numbers, results[:, -2:].tolist()) if any(flags)]
