@@ -18,12 +18,13 @@ EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 FULL = "--stop_when_solved false"
 TUNED = "dqn_cartpole dqn_mountain_car dqn_acrobot dqn_pendulum sac_pendulum sac_mountain_car"
 TUNED += " ppo_cartpole ppo_lunar_lander"
+FIRST_SEED = {"sac_pendulum": 100}  # its reward was chosen after a look at the seeds from 0
 OTHER_REWARD = {  # the env's reward alone or, where a recipe has that already, an engineered one
     "dqn_cartpole": "env",
     "dqn_mountain_car": "0.1*env",
     "dqn_acrobot": "0.1*env",
     "dqn_pendulum": "0.1*env",
-    "sac_pendulum": "0.1*env+0.1*pendulum_potential+0.002*swing_up",
+    "sac_pendulum": "0.1*env",
     "sac_mountain_car": "0.1*env",
     "ppo_cartpole": "env+pole_potential",
 }
@@ -69,7 +70,8 @@ def solving(what, flags):
 
 def timed(name, seeds):
     """As a user runs it: one seed, stopping when solved. The Pendulum also makes its GIFs."""
-    runs = [run(name, f"--seed {seed} --media {name == 'dqn_pendulum'}") for seed in range(seeds)]
+    first, media = FIRST_SEED.get(name, 0), name == "dqn_pendulum"
+    runs = [run(name, f"--seed {first + i} --media {media}") for i in range(seeds)]
     columns = {
         "solved at": [summary["solved_at"][0] or np.inf for summary, *_ in runs],
         "return": [summary["eval_return"][0] for summary, *_ in runs],
@@ -110,7 +112,10 @@ def article(task, reward):
 
 ARTICLE = {"pendulum": "swing_up", "cartpole": "pole_angle", "mountain_car": "car_energy"}
 SECTIONS = {
-    "recipes": [(solving, name, f"--seeds 16 {FULL}") for name in TUNED.split()[::-1]],
+    "recipes": [
+        (solving, name, f"--seeds 16 --seed {FIRST_SEED.get(name, 0)} {FULL}")
+        for name in TUNED.split()[::-1]
+    ],
     "alone": [
         (solving, name, f"--seeds 16 --reward {r} --compile true")
         for name, r in OTHER_REWARD.items()

@@ -36,7 +36,12 @@ _DQN = _EARLY | {
     "epsilon_steps": 1_000,
 }
 _CAR = {"reward": "0.1*env + 0.1*car_potential", "obs_scale": [0.5, 0.03], "obs_centre": [-0.4, 0]}
-_PENDULUM = {"obs_scale": [1, 1, 4], "layer_norm": True, "gamma": 0.98}
+_PENDULUM = {
+    "reward": "0.1*env + 0.1*pendulum_potential + 0.002*swing_up",
+    "obs_scale": [1, 1, 4],
+    "layer_norm": True,
+    "gamma": 0.98,
+}
 
 REINFORCE_CARTPOLE = Recipe(  # the lecture's settings, untuned
     REINFORCE,
@@ -93,7 +98,6 @@ DQN_PENDULUM = Recipe(
     | _budget(50_000)
     | _PENDULUM
     | {
-        "reward": "0.1*env + 0.1*pendulum_potential + 0.002*swing_up",
         "action_bins": 5,
         "dueling": True,
         "lr": 3e-3,
@@ -137,7 +141,6 @@ SAC_PENDULUM = Recipe(
     | _budget(20_000)
     | _PENDULUM
     | {
-        "reward": "0.1*env",
         "lr": 2e-3,
         "tau": 0.05,
         "batch_size": 64,
