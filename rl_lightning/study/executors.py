@@ -60,9 +60,9 @@ class LocalProcesses(Executor):
             self._held_end.close()
         if wait:
             self._threads.shutdown()
-            self._held_end.close()
             for pool in self._pools:
                 pool.shutdown()
+            self._held_end.close()
             self._lifeline.close()
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
