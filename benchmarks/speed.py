@@ -30,18 +30,18 @@ SUITES = {
         ("SAC, 1 seed", "SAC", (3_000, ON), {"sb3": (600, {}), "rejax": (2_000, {})}),
         ("REINFORCE, 1 seed", "REINFORCE", (100_000, ON), {"plain": (20_000, {})}),
     ],
-    "wide": [
+    "wide": [  # rejax's DQN is always 2x64, and it has no LunarLander
         (
             "DQN 2x256, 1 seed",
             "DQN",
             (6_400, ON | WIDE),
-            {"sb3": (1_024, WIDE), "rejax": (2_048, WIDE)},
+            {"sb3": (1_024, WIDE)},
         ),
         (
             "DQN 2x256, 8 seeds",
             "DQN",
             (1_280, ON | WIDE | {"seeds": 8}),
-            {"rejax": (512, WIDE | {"seeds": 8})},
+            {},
         ),
         ("DQN, LunarLander", "DQN", (12_800, ON | LANDER), {"sb3": (2_048, LANDER)}),
         ("PPO, LunarLander", "PPO", (102_400, ON | LANDER), {"sb3": (20_480, LANDER)}),

@@ -111,16 +111,13 @@ def sb3(algorithm, steps, device="cpu", env=None, hidden_sizes=(64, 64)):
     return 0.0, (time.perf_counter() - start) / (model.num_timesteps - before) * 1e6
 
 
-def rejax(algorithm, steps, seeds=1, device="cpu", hidden_sizes=(64, 64)):
+def rejax(algorithm, steps, seeds=1, device="cpu"):
     """The better of two runs of the compiled training function, which logs nothing."""
     import jax
     import rejax
 
     jax.config.update("jax_platforms", "cuda" if device == "gpu" else "cpu")
-    relu, sizes = (
-        {"activation": "relu"},
-        {"hidden_layer_sizes": tuple(hidden_sizes)},
-    )  # its DQN is 2x64
+    relu, sizes = {"activation": "relu"}, {"hidden_layer_sizes": (64, 64)}
     settings = {
         "DQN": {
             "batch_size": 64,

@@ -80,6 +80,11 @@ class ConstructorCall:
             if name not in self.settings and name not in fixed and self.reachable:
                 self.arguments[name] = value
             self.settings.setdefault(name, value)
+        for name, parameter in bound.signature.parameters.items():
+            # What came through a subclass's **kwargs meets its annotation only here.
+            for noted in (self.settings, self.arguments):
+                with contextlib.suppress(KeyError, ValueError):
+                    noted[name] = _fit(noted[name], parameter.annotation)
         self.reachable &= any(p.kind is p.VAR_KEYWORD for p in bound.signature.parameters.values())
 
 

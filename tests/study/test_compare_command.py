@@ -27,7 +27,7 @@ def printed_config(capsys, *words):
 def test_each_way_to_write_a_grid(grid, capsys):
     settings = printed_config(capsys, "CartPole-v1", "--rewards", "-env", "-2*env", *grid)
     assert settings["grid"] == {"lr": [0.001, 0.0003], "hidden_sizes": [[8], [4, 4]]}
-    assert settings["rewards"] == ["- env", "- 2*env"]
+    assert settings["rewards"] == ["-env", "-2*env"]
 
 
 def test_a_config_for_train_is_the_base(capsys):
