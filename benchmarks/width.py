@@ -49,9 +49,8 @@ class Watch(Callback):
         if agent.session.crossed(50_000):
             before, self.time = self.time, time.perf_counter()
             memory = psutil.Process().memory_info().rss / 2**20
-            print(
-                f"  {agent.env_steps:8,} steps {(self.time - before) * 20:6.0f} us a step {memory:6.0f} MiB"
-            )
+            each = (self.time - before) / 50_000 * 1e6
+            print(f"  {agent.env_steps:8,} steps {each:6.0f} us a step {memory:6.0f} MiB")
 
 
 if __name__ == "__main__":
