@@ -62,22 +62,22 @@ class WriteError(OSError):
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """Apply `function` to each tensor in nested tuples and dicts.
+    """Apply `function` to each tensor in nested tuples, lists and dicts.
 
     It runs several times an update, where the libraries' general versions cost ten times more.
     """
     if isinstance(value, Tensor):
         return function(value)
-    if isinstance(value, tuple):
+    if isinstance(value, (tuple, list)):
         items = [map_tensors(function, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, dict):
         return {key: map_tensors(function, item) for key, item in value.items()}
     return value
 
 
 def tensors_in(value: Any) -> list[Tensor]:
-    """The tensors in nested tuples and dicts, in order."""
+    """The tensors in nested tuples, lists and dicts, in order."""
     found: list[Tensor] = []
     map_tensors(found.append, value)
     return found

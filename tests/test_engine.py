@@ -91,6 +91,43 @@ def test_compiled_code_writes_through_tensors_that_share_memory():
     assert [run().item() for _ in range(3)] == [2, 4, 6] and not engine.refused
 
 
+@needs_compiler
+def test_replayed_kernels_repeat_every_kind_of_call(monkeypatch):
+    noted, kernel_calls = [], torch_private.kernel_calls
+    monkeypatch.setattr(
+        torch_private, "kernel_calls", lambda *args: noted.append(kernel_calls(*args)) or noted[-1]
+    )
+
+    def play(compile):
+        total = torch.zeros(30, 30)
+
+        def step(x):
+            x.mul_(2)
+            total.add_(x @ x + torch.rand(30) + torch.randn_like(x) + torch.randint(9, (30,)))
+            return total.sort().values
+
+        engine = Engine(CPU, compile)
+        run = engine.accelerate(step, "step")
+        torch.manual_seed(0)
+        inputs = [torch.randn(30, 30) for _ in range(3)]
+        results = [run(x) for x in inputs]
+        assert not engine.refused
+        return inputs, total, results
+
+    torch.testing.assert_close(play(True), play(False), atol=1e-3, rtol=1e-4)
+    assert len(noted) == 1 and noted[0], "this version of torch is compiled for, but not replayed"
+
+
+@needs_compiler
+def test_a_graph_compiled_before_comes_from_the_cache_on_disk():
+    from torch._dynamo.utils import counters
+
+    for _ in range(2):
+        hits = counters["inductor"]["fxgraph_cache_hit"]
+        Engine(CPU, compile=True).accelerate(lambda x: (x @ x.T).sin(), "step")(torch.ones(3, 2))
+    assert counters["inductor"]["fxgraph_cache_hit"] == hits + 1
+
+
 @pytest.mark.parametrize("name", EVERY_ALGORITHM)
 def test_a_population_equals_separate_agents_fed_the_same_data(name, monkeypatch):
     monkeypatch.setattr(torch, "randn_like", lambda x: torch.full_like(x, 0.3))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rl_lightning.engine import torch_private
-from rl_lightning.engine.graphs import Program, graphed
+from rl_lightning.engine.graphs import graphed
 from rl_lightning.engine.python_state import Facts
 from rl_lightning.engine.tracing import Trace
 from rl_lightning.types import map_tensors
@@ -119,13 +119,15 @@ class Accelerated:
         finally:
             engine.tracing = False
         if trace.problem:
+            for i in trace.changed_args:
+                args[i].copy_(copies[i])
             engine.refuse(self.name, trace.problem)
             return trace.result
         # Compiled and eager code round differently. Undoing the traced call means that a resumed
         # run, which traces at another step, computes exactly what the unbroken run does.
         trace.undo()
         try:
-            run = _runner(trace, len(args))
+            run = _runner(trace)
         except Exception as error:
             trace.undo()
             engine.refuse(self.name, f"compiling failed with {error!r:.200}")
@@ -138,7 +140,7 @@ def _layout(args: Sequence[Tensor]) -> tuple[Any, ...]:
     return tuple((arg.shape, arg.dtype) for arg in args)
 
 
-def _compile(trace: Trace) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+def _compile(trace: Trace) -> torch_private.Compiled:
     graph, on_cpu = trace.graph, trace.device.type == "cpu"
     if _interpreting.get():
         return torch.no_grad()(lambda inputs: graph(*inputs))
@@ -148,17 +150,9 @@ def _compile(trace: Trace) -> Callable[[list[Tensor]], Sequence[Tensor]]:
         return torch_private.inductor(graph, trace.inputs, on_cpu)
 
 
-def _runner(trace: Trace, count: int) -> Callable[..., Any]:
+def _runner(trace: Trace) -> Callable[..., Any]:
     """The compiled trace, taking and returning what the function does."""
-    on_cpu = trace.device.type == "cpu"
-    compiled = _compile(trace)
-    held = trace.inputs[count:]
-
-    def direct(*args: Tensor) -> Sequence[Tensor]:
-        return compiled([*map(Tensor.contiguous, args), *held])
-
-    program: Program = direct if on_cpu else graphed(direct, trace.inputs[:count], trace.undo)
-    trace.undo()
+    program = graphed(_compile(trace), trace)
     if isinstance(trace.result, Tensor):
         return lambda *args: program(*args)[0]
     if type(trace.result) is tuple and all(isinstance(x, Tensor) for x in trace.result):

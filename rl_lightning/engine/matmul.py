@@ -17,7 +17,7 @@ THIN = 8
 TILE = 4
 LANES = 16
 MAX_COLUMNS, MAX_INNER = 128, 1024  # past these a tile's operands leave the cache
-MIN_WORK = 1_000_000  # multiplications; less doesn't repay a second of compiling
+MIN_WORK = 200_000  # multiplications; less doesn't repay a second of compiling
 
 
 @functools.cache

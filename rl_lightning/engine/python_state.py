@@ -181,7 +181,9 @@ def _readers(value: Any, name: str) -> Iterator[tuple[str, Callable[[], Any]]]:
     elif isinstance(value, dict):
         yield name, value.__len__
         yield from ((name, partial(value.get, key)) for key in list(value)[:MAX_ITEMS])
-    elif isinstance(value, list | tuple | deque | set):
+    elif isinstance(value, tuple):
+        yield from ((name, partial(value.__getitem__, i)) for i in range(len(value))[:MAX_ITEMS])
+    elif isinstance(value, list | deque | set):
         yield name, value.__len__
         if not isinstance(value, set):
             yield from ((name, partial(_item, value, i)) for i in range(len(value))[:MAX_ITEMS])

@@ -1,8 +1,10 @@
 """Every use of torch's private API. `tests/test_engine.py` holds torch to what is assumed here."""
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -10,8 +12,24 @@ from torch import Tensor, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rl_lightning.engine import matmul
+from rl_lightning.types import tensors_in
 
 aten = torch.ops.aten
+
+Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
+"""Takes a graph's inputs, as a list that it may empty, and returns the graph's outputs."""
+
+# What the code around Inductor's kernels may use: each only lays out memory, checks, or dispatches.
+REPLAYABLE = {
+    *("empty_strided_cpu", "reinterpret_tensor", "assert_size_stride", "assert_alignment"),
+    *("torch", "aten", "extern_kernels", "device", "inf", "nan"),
+}
+REFILLS = {
+    **dict.fromkeys([aten.rand.default, aten.rand_like.default], Tensor.uniform_),
+    **dict.fromkeys([aten.randn.default, aten.randn_like.default], Tensor.normal_),
+}
+
+copy_each = torch._foreach_copy_
 
 
 class Recorder(TorchDispatchMode):
@@ -30,8 +48,13 @@ class Recorder(TorchDispatchMode):
         self.inputs: list[Tensor] = []
         self.originals: list[Tensor] = []
         self.scalars: set[fx.Node] = set()
+        self.versions = {tensor: tensor._version for tensor in args}
         for tensor in args:
             self.node(tensor)
+
+    def changed_args(self) -> list[int]:
+        """Which arguments have been changed in place."""
+        return [i for i, (x, version) in enumerate(self.versions.items()) if x._version != version]
 
     def node(self, tensor: Tensor) -> fx.Node:
         if tensor not in self.nodes:
@@ -95,11 +118,13 @@ def _store_scalar(scalar: Tensor) -> Tensor:
     return _store(scalar.expand(2), [1])[0]  # it takes two numbers for a layout to mean anything
 
 
-def inductor(
-    graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool
-) -> Callable[[list[Tensor]], Sequence[Tensor]]:
-    """Compile a graph, through Inductor's on-disk cache. The result empties its argument."""
+def inductor(graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool) -> Compiled:
+    """Compile a graph, through Inductor's on-disk cache."""
+    from torch._functorch import config as autograd_config
+    from torch._guards import TracingContext, tracing
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     options: dict[str, Any] = {
         "fallback_random": True,  # draw the very numbers that eager code draws
@@ -111,8 +136,8 @@ def inductor(
     }
     if on_cpu:
         options |= {
-            "cpp_wrapper": True,
-            "compile_threads": 1,
+            "cpp.threads": torch.get_num_threads(),  # the default too, but now in the cache's key
+            "cpp.vec_isa_ok": True,  # trying AVX on trial programs first takes six seconds
             "cpp.min_chunk_size": 8192,  # shorter loops aren't worth waking a thread for
             "cpp.use_decompose_tanh": True,
             "cpp.enable_floating_point_contract_flag": "fast",
@@ -127,8 +152,13 @@ def inductor(
             compiled.append(result)
         return result
 
-    with torch.no_grad():
-        wrapped: Any = compile_fx(graph, list(inputs), inner_compile=keep, config_patches=options)
+    # Inductor passes over its cache unless it has a ShapeEnv. A hit in the cache in front of that
+    # one would pass over `keep`.
+    context = TracingContext(FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True))
+    with torch.no_grad(), tracing(context), autograd_config.patch(enable_autograd_cache=False):
+        wrapped: Any = compile_fx(
+            graph, list(inputs), inner_compile=keep, config_patches=options, ignore_shape_env=True
+        )
     # The wrappers around the kernels cost a tenth of an update. They have work to do only where
     # inputs share memory or are changed in ways that need writing back, which alters the signature.
     return compiled[0].current_callable if compiled else lambda tensors: wrapped(*tensors)
@@ -137,6 +167,47 @@ def inductor(
 def _signature(module: Any) -> tuple[int, int]:
     """How many inputs and outputs a graph has."""
     return len(module.graph.find_nodes(op="placeholder")), len(module.graph.output_node().args[0])
+
+
+class _Calls(TorchDispatchMode):
+    """Notes calls in a form that repeats them on the same memory."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Callable[[], Any]] = []
+
+    def kernel(self, kernel: Callable[..., None], *args: Tensor) -> None:
+        self.calls.append(functools.partial(kernel, *args))
+        kernel(*args)
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call = functools.partial(op._op, *args, **(kwargs or {}))
+        result = call()
+        if op in REFILLS:
+            self.calls.append(functools.partial(REFILLS[op], result))
+        elif any(returned.alias_info is None for returned in op._schema.returns):
+            kept = tensors_in(result)
+            self.calls.append(lambda: copy_each(kept, tensors_in(call())))
+        elif op._schema.is_mutable:
+            self.calls.append(call)
+        return result
+
+
+def kernel_calls(
+    compiled: Any, inputs: list[Tensor]
+) -> tuple[list[Callable[[], Any]], Sequence[Tensor]] | None:
+    """Run Inductor's CPU code once. Returns calls that do the same again, and the outputs they fill.
+
+    None, with nothing run, if the code is of a kind that we can't be sure to repeat.
+    """
+    code, scope, noted = compiled.__code__, dict(compiled.__globals__), _Calls()
+    used = {name for name in code.co_names if name in scope}
+    kernels = {name for name in used if name.startswith("cpp_")}
+    if not kernels or used - kernels - REPLAYABLE:
+        return None
+    scope |= {name: functools.partial(noted.kernel, scope[name]) for name in kernels}
+    with noted:
+        return noted.calls, FunctionType(code, scope)(compiled.__self__, list(inputs))
 
 
 def has_compiler() -> bool:

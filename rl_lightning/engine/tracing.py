@@ -49,6 +49,7 @@ class Trace:
             self.result = function(*args)
         self.graph = self.recorder.finish(tensors_in(self.result))
         self.inputs = [tensor.detach() for tensor in self.recorder.inputs]
+        self.args, self.changed_args = self.inputs[: len(args)], self.recorder.changed_args()
         self.problem = calls.problem or self.problem
         if not self.problem and (name := Facts(facts).changed()):
             self.problem = f"{calls.naming(name)} changes Python state: {name}"
