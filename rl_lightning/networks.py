@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.distributions import Categorical, Distribution, Gaussian, MultiCategorical
+from rl_lightning.engine.torch_private import through_layers
 
 Network = Callable[[int, int], nn.Module]
 """Makes a network from its numbers of inputs and outputs."""
@@ -22,6 +23,12 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 M = TypeVar("M", bound=nn.Module)
+
+
+class Layers(nn.Sequential):
+    """An `nn.Sequential` for layers so small that calling them costs as much as their sums."""
+
+    forward = through_layers
 
 
 def mlp(
@@ -41,7 +48,7 @@ def mlp(
         if layer_norm:
             layers.append(nn.LayerNorm(after))
         layers.append(ACTIVATIONS[activation]())
-    return nn.Sequential(*layers, _linear(sizes[-1], outputs, init, output_gain))
+    return Layers(*layers, _linear(sizes[-1], outputs, init, output_gain))
 
 
 def _linear(inputs: int, outputs: int, init: Init, gain: float) -> nn.Linear:

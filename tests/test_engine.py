@@ -12,8 +12,9 @@ import torch
 from lightning import Callback
 from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make
 from torch import nn
+from torch.nn.utils import prune
 
-from rl_lightning import DQN, rewards
+from rl_lightning import DQN, networks, rewards
 from rl_lightning.engine import Engine, matmul, torch_private
 from rl_lightning.engine.accelerate import without_compiler
 from rl_lightning.types import UsageError, map_tensors
@@ -272,6 +273,29 @@ def test_a_users_network_with_buffers_is_each_members_own():
     settings = SHORT | {"network": normalised, "seeds": 2, "num_envs": 4}
     means = both_ways(lambda **mode: make("DQN", **settings, **mode)).q[1].running_mean
     assert means.shape == (2, 8) and not torch.equal(means[0], means[1])
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+@pytest.mark.parametrize("everywhere", [False, True])
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+def test_layers_are_called_as_functions_only_while_nothing_is_hooked_on_them(kind, everywhere):
+    network, x, seen = networks.mlp(3, 2, [4], "tanh"), torch.randn(5, 3), []
+    if everywhere:
+        register = getattr(nn.modules.module, f"register_module_{kind}_hook")
+    else:
+        register = getattr(network[2], f"register_{kind}_hook")
+    with register(lambda layer, *_: seen.append(layer)):
+        network(x).sum().backward()
+    assert network[2] in seen
+
+
+def test_layers_compute_what_a_sequential_does_whatever_is_done_to_them():
+    network, x = networks.mlp(3, 2, [4, 4, 4], layer_norm=True), torch.randn(5, 3)
+    nn.utils.parametrizations.weight_norm(network[0])
+    prune.l1_unstructured(network[3], "weight", 0.5)
+    network[6].forward = torch.sin
+    assert torch.equal(network(x), nn.Sequential(*network)(x))
+    assert network[:3](x).shape == (5, 4)
 
 
 def test_a_module_under_two_names_is_stacked_once():

@@ -4,12 +4,13 @@ import csv
 
 import numpy as np
 import pytest
+import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from support import REPLAY, MellowDQN, fit, gap, make, scripted, trainer
 
-from rl_lightning import load
+from rl_lightning import DQN, load
 from rl_lightning.callbacks import PlotCurves, PlotProbabilities, RecordGif, StopWhenSolved
 from rl_lightning.types import UsageError
 
@@ -49,6 +50,18 @@ def test_early_stopping_counts_evaluations():
 
 def test_max_steps_counts_blocks():
     assert fit(make("DQN"), max_steps=3).env_steps == 96
+
+
+def test_a_metric_for_each_sample_is_logged_as_its_mean():
+    class Counting(DQN):
+        def loss(self, batch):
+            loss, metrics = super().loss(batch)
+            return loss, metrics | {"count": torch.arange(len(batch.obs))}
+
+    fit(Counting("CartPole-v1", seeds=2, total_steps=64, **REPLAY), logger=CSVLogger(".", "", ""))
+    with open("metrics.csv") as file:
+        (row,) = csv.DictReader(file)
+    assert float(row["train/count"]) == 7.5 and "train/priority" not in row
 
 
 def test_any_logger_gets_curves_against_env_steps():

@@ -84,10 +84,11 @@ class Algorithm(Agent):
         """One block: many updates, since a Lightning step costs several times one of them."""
         session = self.session
         session.train_on(block)
-        # Lightning's global_step, which drives max_steps and checkpoints, counts the steps of its
-        # wrapped optimizer. No parameter has a gradient now, so this one moves nothing.
-        optimizers = self.optimizers()
-        (optimizers[0] if isinstance(optimizers, list) else optimizers).step()
+        # This is Lightning's global_step, which drives max_steps and checkpoints. By itself it
+        # counts only the steps of Lightning's wrapped optimizers, which are too slow for us.
+        steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        steps.increment_ready()
+        steps.increment_completed()
         if session.finished:
             self.trainer.should_stop = True
 

@@ -98,8 +98,8 @@ class DQN(OffPolicy):
             )
         q = take(self.q(batch.obs), batch.action)
         penalty = (huber_loss if self.error == "huber" else mse_loss)(q, target, reduction="none")
-        q = q.detach()
-        return (batch.weight * penalty).mean(), {"q": q.mean(), "priority": q - target}
+        loss = penalty @ (batch.weight / q.shape[0])  # the weighted mean
+        return loss, {"q": q, "priority": q.detach() - target}
 
     def periodic(self) -> list[Periodic]:
         return [Periodic(self.sync_target, self.target_sync)]

@@ -147,9 +147,17 @@ class Session:
             self.curves.write(self.steps, values)
 
     def _training_values(self) -> dict[str, np.ndarray]:
-        """The latest block's scalar metrics for each seed, and the schedules."""
-        latest = {name: self.learner.stacked(x) for name, x in self.metrics.items()}
-        values = {k: x.float().mean(0).numpy(force=True) for k, x in latest.items() if x.ndim == 2}
+        """Each seed's mean of each metric over the latest block, and the schedules."""
+        values = {
+            name: self.learner.stacked(x)
+            .transpose(0, 1)
+            .flatten(1)
+            .float()
+            .mean(1)
+            .numpy(force=True)
+            for name, x in self.metrics.items()
+            if name != "priority"
+        }
         scheduled = {name: f(self.steps) for name, f in self.agent.schedules.items()}
         values |= {k: np.array([x]) for k, x in (scheduled | self.rates.scheduled()).items()}
         return {f"train/{name}": value for name, value in values.items()}

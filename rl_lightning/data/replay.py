@@ -54,7 +54,9 @@ class Replay:
     def sample(self, updates: int, batch_size: int) -> tuple[Batch, Tensor]:
         """Minibatches `[U, S, B, ...]`, and the places that they came from."""
         places, weight = self._draw((updates, len(self.rows), batch_size))
-        rows = self.rows[self.member, places]
+        # Several times quicker than `self.rows[self.member, places]`.
+        flat = (self.member * self.capacity + places).flatten()
+        rows = self.rows.flatten(0, 1).index_select(0, flat).unflatten(0, places.shape)
         batch = (*unpack(rows[..., 1:], self.actions), rows[..., 0], weight)
         return Batch(*(field.contiguous() for field in batch)), places
 

@@ -87,13 +87,13 @@ class Optimizers:
         """One step down each member's loss (`[S]`; a scalar for one), moving `parameters`."""
         # No member's loss depends on another's weights, so the sum's gradient is each one's own.
         found = torch_private.gradients(losses.sum() if losses.ndim else losses, parameters)
-        moved = [p for p, g in zip(parameters, found) if g is not None]
-        # Fused optimizers take a gradient to be laid out like its parameter.
-        gradients = [
-            g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
-            for p, g in zip(parameters, found)
-            if g is not None
-        ]
+        moved, gradients = [], []
+        for p, g in zip(parameters, found):
+            if g is not None:
+                moved.append(p)
+                # Fused optimizers take a gradient to be laid out like its parameter.
+                is_alike = g.is_contiguous() and p.is_contiguous() or g.stride() == p.stride()
+                gradients.append(g if is_alike else torch.empty_like(p).copy_(g))
         if self.max_grad_norm is not None:
             gradients = _clipped(gradients, self.max_grad_norm, losses.ndim)
         if not self.engine.compile and len(moved) == len(parameters) and len(self.optimizers) == 1:

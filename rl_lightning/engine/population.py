@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -34,12 +35,7 @@ def build(module: nn.Module, build_networks: Callable[[], None], seeds: range) -
             tensor.data = torch.stack([x.T for x in own]).mT if is_matrix else torch.stack(own)
 
 
-def _with_axis(tensor: Tensor) -> Tensor:
-    return tensor.unsqueeze(0)
-
-
-def _without_axis(tensor: Tensor) -> Tensor:
-    return tensor.squeeze(0)
+_with_axis, _without_axis = methodcaller("unsqueeze", 0), methodcaller("squeeze", 0)
 
 
 class _Caller(nn.Module):
@@ -69,11 +65,11 @@ class Population:
             if id(tensor) in index
         }
 
-    def call(self, hook: Callable[..., Any], *args: Any) -> Any:
+    def call(self, hook: Callable[[Any], Any], arg: Any) -> Any:
         """Run `hook` for each member. Tensors in and out have an axis 0 that it never sees."""
         if self.size > 1:
-            return self.map(hook, *args)
-        return map_tensors(_with_axis, hook(*[map_tensors(_without_axis, x) for x in args]))
+            return self.map(hook, arg)
+        return map_tensors(_with_axis, hook(map_tensors(_without_axis, arg)))
 
     def map(self, hook: Callable[..., Any], *args: Any) -> Any:
         """Like `call`, but for one member there is no such axis. It is for the innermost loops."""

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rl_lightning.engine import matmul
@@ -99,7 +99,7 @@ class Recorder(TorchDispatchMode):
     def finish(self, outputs: Sequence[Tensor]) -> fx.GraphModule:
         self.graph.output(tuple(self.node(tensor) for tensor in outputs))
         self.graph.erase_node(self.body)
-        return fx.GraphModule(torch.nn.Module(), self.graph)
+        return fx.GraphModule(nn.Module(), self.graph)
 
 
 def _shape_depends_on_data(op: Any, args: Any) -> bool:
@@ -196,7 +196,7 @@ class _Calls(TorchDispatchMode):
 def kernel_calls(
     compiled: Any, inputs: list[Tensor]
 ) -> tuple[list[Callable[[], Any]], Sequence[Tensor]] | None:
-    """Run Inductor's CPU code once. Returns calls that do the same again, and the outputs they fill.
+    """Run Inductor's CPU code. Returns calls that do the same again, and the outputs they fill.
 
     None, with nothing run, if the code is of a kind that we can't be sure to repeat.
     """
@@ -230,6 +230,29 @@ def compiling() -> Iterator[None]:
         yield
     finally:
         torch.compiler._is_compiling_flag = before
+
+
+def through_layers(layers: nn.Sequential, x: Tensor) -> Tensor:
+    """`layers.forward(x)`, less the machinery of `Module.__call__` on layers that have no hooks."""
+    all_hooked = nn.modules.module._has_any_global_hook()
+    for layer in layers:
+        own = vars(layer)
+        if (
+            all_hooked
+            or own["_forward_hooks"]
+            or own["_forward_pre_hooks"]
+            or own["_backward_hooks"]
+            or own["_backward_pre_hooks"]
+            or "forward" in own
+        ):
+            x = layer(x)
+        elif type(layer) is nn.Linear and len(weights := own["_parameters"]) == 2:
+            x = nn.functional.linear(x, weights["weight"], weights["bias"])
+        elif type(layer) is nn.ReLU and layer.inplace:
+            x = x.relu_()
+        else:
+            x = layer.forward(x)
+    return x
 
 
 def gradients(loss: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:

@@ -64,8 +64,11 @@ class Indices(Actions):
         choices = np.broadcast_to(space.n if counts is None else counts, space.shape).ravel()
         super().__init__(space, tuple(choices.tolist()), choices.shape if space.shape else ())
         self.keep(start=np.array(getattr(space, "start", 0), np.int64))
+        self.is_plain = not self.shape and not self.start
 
     def forward(self, action: Tensor) -> Tensor:
+        if self.is_plain:
+            return action.long()
         if len(self.space.shape) > 1:
             action = action.unflatten(-1, self.space.shape)
         return action + self.start

@@ -61,14 +61,18 @@ class GymnasiumEnvs(Envs):
 
     def _step(self, act: Callable[..., Any], numbers: list[int], rows: np.ndarray) -> list[int]:
         """Step these envs, fill in their `rows` `[S * E, W]`, and return those that ended."""
-        size = self.task.obs_size
-        chosen, mapped = (x.cpu().numpy() for x in act(self.obs_tensor.to(self.device)))
-        env_actions = mapped.reshape(len(rows), *mapped.shape[2:])
+        size, count = self.task.obs_size, len(rows)
+        chosen, mapped = act(self.obs_tensor.to(self.device))
+        env_actions = mapped.cpu().numpy().reshape(count, *mapped.shape[2:])
+        orders = []
         for number in numbers:
-            self.history[number].append(env_actions[number])
-        results = self.group.step_some([(n, self.convert(env_actions[n])) for n in numbers])
-        which = slice(None) if len(numbers) == len(self.everyone) else numbers
-        rows[:, :size], rows[:, size : -size - 3] = self.obs, chosen.reshape(len(rows), -1)
+            action = env_actions[number]
+            self.history[number].append(action)
+            orders.append((number, self.convert(action)))
+        results = self.group.step_some(orders)
+        which = slice(None) if len(numbers) == count else numbers
+        rows[:, :size] = self.obs
+        rows[:, size : -size - 3] = chosen.cpu().numpy().reshape(count, -1)
         rows[which, -size - 3 :] = results
         self.obs[which] = results[:, :size]
         return [n for n, flags in zip(numbers, results[:, -2:].tolist()) if any(flags)]
