@@ -37,5 +37,6 @@ def test_an_interrupted_run_resumes_exactly(number, after, undisturbed, tmp_path
     if number != signal.SIGKILL:
         assert process.returncode == 128 + number
         assert f"rl-lightning train dqn CartPole-v1 --resume {folder}" in said
+    time.sleep(1)  # as starting Python would: TensorBoard orders its files by their whole seconds
     run(["train", "dqn", "CartPole-v1", "--resume", str(folder)])
     assert kills.outcome(folder) == undisturbed

@@ -64,10 +64,10 @@ class Checkpoints(Callback):
             signal.signal(*self.handlers.popitem())
 
     def _save(self, trainer: Trainer, agent: Any) -> None:
+        for logger in trainer.loggers:  # first, so that curves reach as far as any checkpoint does
+            getattr(getattr(logger, "experiment", None), "flush", logger.save)()
         trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
         self._save_best(agent)
-        for logger in trainer.loggers:  # so that curves reach as far as the checkpoint does
-            getattr(getattr(logger, "experiment", None), "flush", logger.save)()
         self.saved_time, self.saved_steps = time.monotonic(), agent.env_steps
 
     def _save_best(self, agent: Any) -> None:
