@@ -16,7 +16,7 @@ Store = Callable[[Tensor, Sequence[int]], Tensor]
 THIN = 8
 TILE = 4
 LANES = 16
-MAX_COLUMNS, MAX_INNER = 128, 1024  # past these a tile's operands leave the cache
+MAX_COLUMNS, MAX_INNER = 256, 2048  # past these a tile's operands leave the cache
 MIN_WORK = 200_000  # multiplications; less doesn't repay a second of compiling
 
 
