@@ -2,102 +2,98 @@
 
     python benchmarks/speed.py [--suite cpu|wide|gpu] [--only TEXT] [--repeats N]
 
-Each measurement has a process of its own. With repeats, ours and the peers take turns and each
-keeps its best.
+Each measurement has a process of its own. With repeats, the runners take turns and each keeps its
+best. Each row starts with an empty cache of compiled code.
 """
 
 import argparse
 import multiprocessing
+import os
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import workloads
 
-WIDE = {"hidden_sizes": (256, 256)}
-LANDER = {"env": "LunarLander-v3"}
-ON, OFF = {"compile": True}, {"compile": False}
+OURS = ("ours", "script", "mellow")  # `Trainer.fit`, the command line, and a user's subclass
+WIDE, LANDER = {"hidden_sizes": [256, 256]}, {"env": "LunarLander-v3"}
+EAGER = {"compile": False}
 
-# A row: its name, the algorithm, our steps and settings, then each peer's steps and settings.
+
+class Row(NamedTuple):
+    name: str
+    algorithm: str
+    steps: dict[str, int]  # for each runner in `workloads`
+    settings: dict = {}  # for all of them
+    own: dict = {}  # for ours alone
+
+
+def ours(steps, count=1):
+    return dict.fromkeys(OURS[:count], steps)
+
+
 SUITES = {
     "cpu": [
-        ("DQN, 1 seed, eager", "DQN", (6_400, OFF), {"sb3": (2_048, {})}),
-        ("DQN, 1 seed", "DQN", (25_600, ON), {"sb3": (2_048, {}), "rejax": (10_240, {})}),
-        ("DQN, 32 seeds", "DQN", (3_200, ON | {"seeds": 32}), {"rejax": (1_024, {"seeds": 32})}),
-        ("MellowDQN, 1 seed, eager", "MellowDQN", (6_400, OFF), {}),
-        ("MellowDQN, 1 seed", "MellowDQN", (25_600, ON), {}),
-        ("MellowDQN, 32 seeds", "MellowDQN", (3_200, ON | {"seeds": 32}), {}),
-        ("PPO, 1 seed", "PPO", (409_600, ON), {"sb3": (40_960, {}), "rejax": (204_800, {})}),
-        ("PPO, 32 seeds", "PPO", (30_720, ON | {"seeds": 32}), {"rejax": (10_240, {"seeds": 32})}),
-        ("SAC, 1 seed", "SAC", (3_000, ON), {"sb3": (600, {}), "rejax": (2_000, {})}),
-        ("REINFORCE, 1 seed", "REINFORCE", (100_000, ON), {"plain": (20_000, {})}),
+        Row("DQN, 1 seed, eager", "DQN", ours(9_600, 3) | {"sb3": 3_200}, own=EAGER),
+        Row("DQN, 1 seed", "DQN", ours(51_200, 3) | {"sb3": 2_048, "rejax": 10_240}),
+        Row("DQN, 32 seeds", "DQN", ours(6_400, 3) | {"rejax": 1_024}, {"seeds": 32}),
+        Row("PPO, 1 seed", "PPO", ours(819_200, 2) | {"sb3": 40_960, "rejax": 204_800}),
+        Row("PPO, 32 seeds", "PPO", ours(51_200, 2) | {"rejax": 10_240}, {"seeds": 32}),
+        Row("SAC, 1 seed", "SAC", ours(4_000, 2) | {"sb3": 600, "rejax": 2_000}),
+        Row("SAC, blocks of 32", "SAC", ours(6_400) | {"rejax": 2_000}, {}, {"steps_per_block": 32}),
+        Row("REINFORCE, 1 seed", "REINFORCE", ours(150_000, 2) | {"plain": 20_000}),
     ],
     "wide": [  # rejax's DQN is always 2x64, and it has no LunarLander
-        (
-            "DQN 2x256, 1 seed",
-            "DQN",
-            (6_400, ON | WIDE),
-            {"sb3": (1_024, WIDE)},
-        ),
-        (
-            "DQN 2x256, 8 seeds",
-            "DQN",
-            (1_280, ON | WIDE | {"seeds": 8}),
-            {},
-        ),
-        ("DQN, LunarLander", "DQN", (12_800, ON | LANDER), {"sb3": (2_048, LANDER)}),
-        ("PPO, LunarLander", "PPO", (102_400, ON | LANDER), {"sb3": (20_480, LANDER)}),
-        ("DQN, 10x the buffer and steps", "DQN", (256_000, ON | {"buffer_size": 102_400}), {}),
-        ("DQN, prioritised", "DQN", (25_600, ON | {"prioritized": True}), {}),
-        ("DQN, 32 seeds, eager", "DQN", (1_280, OFF | {"seeds": 32}), {}),
-        ("MellowDQN, 32 seeds, eager", "MellowDQN", (1_280, OFF | {"seeds": 32}), {}),
+        Row("DQN 2x256, 1 seed", "DQN", ours(6_400) | {"sb3": 1_024}, WIDE),
+        Row("DQN 2x256, 8 seeds", "DQN", ours(1_920), WIDE | {"seeds": 8}),
+        Row("SAC 2x256", "SAC", ours(1_000) | {"sb3": 600}, WIDE),
+        Row("DQN, LunarLander", "DQN", ours(19_200) | {"sb3": 2_048}, LANDER),
+        Row("PPO, LunarLander", "PPO", ours(102_400) | {"sb3": 20_480}, LANDER),
+        Row("DQN, 10x buffer and steps", "DQN", ours(512_000), own={"buffer_size": 102_400}),
+        Row("DQN, prioritised", "DQN", ours(51_200), own={"prioritized": True}),
+        Row("DQN, 32 seeds, eager", "DQN", ours(1_280, 3), {"seeds": 32}, EAGER),
     ],
     "gpu": [
-        ("DQN, 1 seed", "DQN", (12_800, ON), {"sb3": (1_024, {}), "rejax": (4_096, {})}),
-        (
-            "DQN, 1,024 seeds",
-            "DQN",
-            (6_400, ON | {"seeds": 1024}),
-            {"rejax": (2_048, {"seeds": 1024})},
-        ),
-        (
-            "PPO, 1,024 seeds",
-            "PPO",
-            (102_400, ON | {"seeds": 1024}),
-            {"rejax": (40_960, {"seeds": 1024})},
-        ),
-        ("MellowDQN, 1 seed", "MellowDQN", (12_800, ON), {}),
+        Row("DQN, 1 seed", "DQN", ours(12_800, 3) | {"sb3": 1_024, "rejax": 4_096}),
+        Row("DQN, 1,024 seeds", "DQN", ours(6_400) | {"rejax": 2_048}, {"seeds": 1024}),
+        Row("PPO, 1,024 seeds", "PPO", ours(102_400) | {"rejax": 40_960}, {"seeds": 1024}),
     ],
 }
 
 
-def measure(who, algorithm, steps, settings):
+def measure(who, row, device, scratch):
+    settings = row.settings | ({"compile": True} | row.own if who in OURS else {})
+    # Inductor keeps its cache, and apart from that its precompiled headers, under TMPDIR.
+    os.environ.update(TMPDIR=scratch, TORCHINDUCTOR_CACHE_DIR=f"{scratch}/cache")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(getattr(workloads, who), algorithm, steps, **settings).result()
+        work = getattr(workloads, who)
+        return pool.submit(work, row.algorithm, row.steps[who], device=device, **settings).result()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", choices=SUITES, default="cpu")
     parser.add_argument("--only", default="", help="only rows whose names contain this")
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no_peers", action="store_true")
     args = parser.parse_args()
-    device = {"device": "gpu" if args.suite == "gpu" else "cpu"}
-    print("Microseconds for each env step of each seed; seconds of compiling in brackets.")
-    for name, algorithm, own, peers in SUITES[args.suite]:
-        if args.only not in name:
+    device = "gpu" if args.suite == "gpu" else "cpu"
+    print("Microseconds for each env step of each seed, and as a multiple of ours.")
+    print("In brackets, the seconds spent compiling by the first run and by the last.")
+    for row in SUITES[args.suite]:
+        if args.only not in row.name:
             continue
-        runners = {"ours": own} | ({} if args.no_peers else peers)
-        runs = {who: [] for who in runners}
-        for _ in range(args.repeats):
-            for who, (steps, settings) in runners.items():
-                runs[who].append(measure(who, algorithm, steps, settings | device))
+        runs = {who: [] for who in row.steps if who in OURS or not args.no_peers}
+        with tempfile.TemporaryDirectory() as scratch:
+            for who in [*runs] * args.repeats:
+                runs[who].append(measure(who, row, device, scratch))
         best = {who: min(each for _, each in results) for who, results in runs.items()}
-        cells = [
-            f"{who} {best[who]:.3g} [{runs[who][0][0]:.0f} s]"
-            + (f" = {best[who] / best['ours']:.2f}x" if who != "ours" else "")
-            for who in runners
-        ]
-        print(f"{name:30} {'   '.join(cells)}", flush=True)
+        print(row.name)
+        for who, results in runs.items():
+            first, last = results[0][0], results[-1][0]
+            compiling = f"[{first:.0f} s, {last:.0f} s]" if first else ""
+            ratio = best[who] / best["ours"]
+            print(f"  {who:8}{best[who]:9.1f}{ratio:7.2f}x  {compiling}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,11 @@
 """The timed work. Each function returns (seconds to get going, microseconds a step a seed)."""
 
+import json
+import subprocess
+import sys
 import tempfile
 import time
+from pathlib import Path
 
 SETTINGS = {
     "DQN": {
@@ -26,15 +30,21 @@ SETTINGS = {
 }
 
 
-def ours(algorithm, steps, seeds=1, device="cpu", **changes):
+def settings_of(algorithm, steps, **changes):
+    from rl_lightning import recipes
+
+    lecture = {"env": "CartPole-v1", **recipes.REINFORCE_CARTPOLE.settings, "total_episodes": None}
+    return SETTINGS.get(algorithm, lecture) | {"total_steps": steps, "eval_every": 0} | changes
+
+
+def ours(algorithm, steps, seeds=1, device="cpu", subclass=None, **changes):
     """Through a stock Trainer, with TensorBoard logging on and evaluation off."""
     import lightning
     import torch
     from lightning.pytorch.loggers import TensorBoardLogger
-    from mellow import MellowDQN
 
     import rl_lightning
-    from rl_lightning import quiet, recipes
+    from rl_lightning import quiet
 
     class Clock(lightning.Callback):
         warm = None
@@ -54,16 +64,8 @@ def ours(algorithm, steps, seeds=1, device="cpu", **changes):
             if trainer.should_stop:
                 self.end = self.now(agent)
 
-    if algorithm == "REINFORCE":
-        settings = {
-            "env": "CartPole-v1",
-            **recipes.REINFORCE_CARTPOLE.settings,
-            "total_episodes": None,
-        }
-    else:
-        settings = SETTINGS[algorithm.removeprefix("Mellow")]
-    cls = MellowDQN if algorithm == "MellowDQN" else getattr(rl_lightning, algorithm)
-    agent = cls(**settings | changes, total_steps=steps, seeds=seeds, eval_every=0)
+    cls = subclass or getattr(rl_lightning, algorithm)
+    agent = cls(**settings_of(algorithm, steps, seeds=seeds, **changes))
     clock, start = Clock(), time.perf_counter()
     with tempfile.TemporaryDirectory() as folder, quiet.libraries():
         off = {
@@ -75,6 +77,29 @@ def ours(algorithm, steps, seeds=1, device="cpu", **changes):
         raise RuntimeError(f"not compiled: {agent.session.engine.refused}")
     each = (clock.end[0] - clock.warm[0]) / (clock.end[1] - clock.warm[1])
     return max(0, clock.warm[0] - start - each * clock.warm[1]), each / seeds * 1e6
+
+
+def mellow(algorithm, steps, **changes):
+    from mellow import MellowDQN
+
+    return 0.0, ours(algorithm, steps, subclass=MellowDQN, **changes)[1]
+
+
+def script(algorithm, steps, seeds=1, device="cpu", **changes):
+    """Through the command line, with its progress bar, `episodes.csv` and checkpoints."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    settings = settings_of(algorithm, steps, seeds=seeds, accelerator=device, **changes)
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.yaml")
+        config.write_text(json.dumps(settings | {"stop_when_solved": False, "media": False}))
+        train = [sys.executable, "-m", "rl_lightning", "train", algorithm.lower(), settings["env"]]
+        flags = ["--config", config, "--log_dir", folder]
+        subprocess.run([*train, *flags], check=True, capture_output=True)
+        (run,) = Path(folder).glob("*/version_0")
+        points = EventAccumulator(str(run)).Reload().Scalars("speed/steps_per_second")
+    first, *_, last = (point for point in points if point.step >= steps / 5)
+    return 0.0, (last.wall_time - first.wall_time) / (last.step - first.step) / seeds * 1e6
 
 
 def sb3(algorithm, steps, device="cpu", env=None, hidden_sizes=(64, 64)):

@@ -136,7 +136,8 @@ class Run:
     def _callbacks(self, agent: Algorithm, extra: Sequence[Callback]) -> list[Callback]:
         """The standard ones, except where `extra` has one of the same class."""
         standard: list[Callback] = []
-        if self.threshold is not None or agent.task.threshold is not None:
+        may_evaluate = self.stop_when_solved or agent.eval_every
+        if self.threshold is not None or (agent.task.threshold is not None and may_evaluate):
             standard.append(ours.StopWhenSolved(self.threshold))
         standard += [ours.EpisodesCsv(), ours.PlotCurves(), ours.PlotProbabilities()]
         standard.append(ours.RecordGif(at_episodes=self.gif_episodes))
