@@ -11,6 +11,7 @@ from lightning.pytorch.loggers import CSVLogger
 from support import REPLAY, MellowDQN, fit, gap, make, scripted, trainer
 
 from rl_lightning import DQN, load
+from rl_lightning.algorithms import Objective
 from rl_lightning.callbacks import PlotCurves, PlotProbabilities, RecordGif, StopWhenSolved
 from rl_lightning.types import UsageError
 
@@ -62,6 +63,19 @@ def test_a_metric_for_each_sample_is_logged_as_its_mean():
     with open("metrics.csv") as file:
         (row,) = csv.DictReader(file)
     assert float(row["train/count"]) == 7.5 and "train/priority" not in row
+
+
+def test_objectives_of_one_name_are_logged_apart():
+    class Twice(DQN):
+        def objectives(self):
+            return [
+                Objective(lambda batch, k=k: 0 * self.loss(batch)[0] + k, [self.q]) for k in (3, 4)
+            ]
+
+    fit(Twice("CartPole-v1", total_steps=64, **REPLAY), logger=CSVLogger(".", "", ""))
+    with open("metrics.csv") as file:
+        (row,) = csv.DictReader(file)
+    assert [float(row[f"train/loss_{n}"]) for n in (1, 2)] == [3, 4]
 
 
 def test_any_logger_gets_curves_against_env_steps():

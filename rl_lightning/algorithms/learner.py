@@ -37,21 +37,22 @@ class Learner:
         engine: Engine,
     ) -> None:
         self.objectives, self.after_update = objectives, after_update
+        self.loss_names = _names(objectives)
+        self.hooks = [functools.partial(_with_metrics, o.loss) for o in objectives]
         self.optimizers, self.population = optimizers, population
         self.parameters = [_trainable(objective) for objective in objectives]
         held = {id(p) for group in optimizers.groups for p in group["params"]}
-        for objective, parameters in zip(objectives, self.parameters):
+        for name, parameters in zip(self.loss_names, self.parameters):
             if not any(id(p) in held for p in parameters):
-                raise UsageError(f"no optimizer holds a parameter that {_name(objective)} moves")
+                raise UsageError(f"no optimizer holds a parameter that {name} moves")
         self.steps = [
-            engine.accelerate(functools.partial(self._step, i), _name(o), optimizers.watched)
-            for i, o in enumerate(objectives)
+            engine.accelerate(functools.partial(self._step, i), name, optimizers.watched)
+            for i, name in enumerate(self.loss_names)
         ]
         self.jobs: list[tuple[Callable[[], Any], int]] = []
         for job, every in periodic:
             run = functools.partial(self._run_job, job)
             self.jobs.append((engine.accelerate(run, job.__name__) if every < 8 else run, every))
-        self.loss_names = [_name(objective) for objective in objectives]
         self.updates = 0
         self.batch_type: Any = None
         self.names: list[list[str]] = [[] for _ in objectives]  # of what each step returns
@@ -59,9 +60,7 @@ class Learner:
 
     def _step(self, i: int, *fields: Tensor) -> tuple[Tensor, ...]:
         """One step on objective `i`. Returns its loss and its metrics."""
-        objective = self.objectives[i]
-        hook = functools.partial(_with_metrics, objective.loss)
-        loss, metrics = self.population.map(hook, self.batch_type(*fields))
+        loss, metrics = self.population.map(self.hooks[i], self.batch_type(*fields))
         if not (isinstance(loss, Tensor) and loss.ndim == self.member_axes and loss.requires_grad):
             raise UsageError(
                 f"{self.loss_names[i]} must return one number that depends on the networks' "
@@ -125,8 +124,13 @@ def _with_metrics(loss: Callable[[Any], Loss], batch: Any) -> tuple[Tensor, dict
     }
 
 
-def _name(objective: Objective) -> str:
-    return getattr(objective.loss, "__name__", "loss")
+def _names(objectives: Sequence[Objective]) -> list[str]:
+    """Each loss function's name, or "loss" if it has none; numbered where they repeat."""
+    names = [getattr(o.loss, "__name__", "loss").replace("<lambda>", "loss") for o in objectives]
+    return [
+        f"{name}_{names[: i + 1].count(name)}" if names.count(name) > 1 else name
+        for i, name in enumerate(names)
+    ]
 
 
 def _trainable(objective: Objective) -> tuple[Tensor, ...]:
