@@ -1,5 +1,6 @@
 """`main`, which turns any algorithm into a script, and `rl-lightning train`."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,10 @@ from rl_lightning.cli.flags import Flag, Parser, flags_of, layered, require_know
 from rl_lightning.cli.run import Run
 from rl_lightning.recipes import Recipe
 from rl_lightning.types import UsageError
+
+# A script has by now imported some 400,000 objects that live as long as it does. Looking through them
+# for garbage, above all at exit, would take a fifth of a short run.
+gc.freeze()
 
 SOURCES = {
     "config": Flag(None, "A YAML file of these settings. It replaces the tuned recipe."),
