@@ -40,7 +40,9 @@ SUITES = {
         Row("PPO, 1 seed", "PPO", ours(819_200, 2) | {"sb3": 40_960, "rejax": 204_800}),
         Row("PPO, 32 seeds", "PPO", ours(51_200, 2) | {"rejax": 10_240}, {"seeds": 32}),
         Row("SAC, 1 seed", "SAC", ours(4_000, 2) | {"sb3": 600, "rejax": 2_000}),
-        Row("SAC, blocks of 32", "SAC", ours(6_400) | {"rejax": 2_000}, {}, {"steps_per_block": 32}),
+        Row(
+            "SAC, blocks of 32", "SAC", ours(6_400) | {"rejax": 2_000}, {}, {"steps_per_block": 32}
+        ),
         Row("REINFORCE, 1 seed", "REINFORCE", ours(150_000, 2) | {"plain": 20_000}),
     ],
     "wide": [  # rejax's DQN is always 2x64, and it has no LunarLander

@@ -1,5 +1,6 @@
 """However hooks are run, they compute the same."""
 
+import collections
 import logging
 import os
 import random
@@ -13,6 +14,7 @@ from lightning import Callback
 from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make
 from torch import nn
 from torch.nn.utils import prune
+from torch.overrides import TorchFunctionMode
 
 from rl_lightning import DQN, networks, rewards
 from rl_lightning.engine import Engine, matmul, torch_private
@@ -163,6 +165,25 @@ def test_one_members_nan_never_reaches_another(name, compile):
         sick, well = map(fit, agents)
     assert next(sick.parameters())[1].isnan().all()
     assert gap(sick.member(0), well.member(0)) == gap(sick.member(2), well.member(2)) == 0
+
+
+@pytest.mark.parametrize("name", ["DQN", "QRDQN", "SAC", "TD3", "PPO"])
+def test_between_logs_no_tensor_is_read_or_made_on_the_host(name):
+    """Either would make a GPU's host wait. `test_gpu.py` asks CUDA itself."""
+    waits = {"item", "tolist", "numpy", "cpu", "nonzero", "tensor", "as_tensor", "from_numpy"}
+    waits |= {"__bool__", "__int__", "__float__", "__index__", "__array__"}
+    seen = collections.defaultdict(set)
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, func, _, args=(), kwargs=None):
+            seen[agent.global_step].add(func.__name__)
+            return func(*args, **kwargs or {})
+
+    agent = make(name, seeds=2, total_steps=320, compile=True)
+    with without_compiler(), Watch():
+        fit(agent)
+    assert all(seen[block] and not seen[block] & waits for block in range(3, 9))
+    assert seen[9] & waits  # the last block logs
 
 
 def test_optimizers_that_could_mix_members_are_refused():

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 
 GPU_ARITHMETIC = 8_000_000
-COMPILE_SECONDS = 25  # with an empty cache
+COMPILE_SECONDS = 20  # with an empty cache
 BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
 
 
@@ -51,7 +51,7 @@ def repays_compiling(agent: "Algorithm", device: torch.device, steps: float = ma
         acts += steps / agent.eval_every * min(agent.task.time_limit, 500)
     updates = steps * agent.updates_per_step * len(agent.objectives())
     slowdown = (3 if agent.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
-    return slowdown * (60e-6 * acts + 250e-6 * updates) > COMPILE_SECONDS
+    return slowdown * (48e-6 * acts + 200e-6 * updates) > COMPILE_SECONDS
 
 
 def arithmetic(agent: "Algorithm") -> int:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rl_lightning.engine import torch_private
-from rl_lightning.engine.graphs import graphed
+from rl_lightning.engine.graphs import Graph
 from rl_lightning.engine.python_state import Facts
 from rl_lightning.engine.tracing import Trace
 from rl_lightning.types import map_tensors
@@ -152,7 +152,7 @@ def _compile(trace: Trace) -> torch_private.Compiled:
 
 def _runner(trace: Trace) -> Callable[..., Any]:
     """The compiled trace, taking and returning what the function does."""
-    program = graphed(_compile(trace), trace)
+    program = Graph(_compile(trace), trace)
     if isinstance(trace.result, Tensor):
         return lambda *args: program(*args)[0]
     if type(trace.result) is tuple and all(isinstance(x, Tensor) for x in trace.result):

@@ -19,6 +19,9 @@ aten = torch.ops.aten
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
 """Takes a graph's inputs, as a list that it may empty, and returns the graph's outputs."""
 
+Replay = tuple[list[Callable[[], Any]], Sequence[Tensor]]
+"""Calls that run compiled code on the same tensors again, and the outputs that they fill."""
+
 # What the code around Inductor's kernels may use: each only lays out memory, checks, or dispatches.
 REPLAYABLE = {
     *("empty_strided_cpu", "reinterpret_tensor", "assert_size_stride", "assert_alignment"),
@@ -193,13 +196,8 @@ class _Calls(TorchDispatchMode):
         return result
 
 
-def kernel_calls(
-    compiled: Any, inputs: list[Tensor]
-) -> tuple[list[Callable[[], Any]], Sequence[Tensor]] | None:
-    """Run Inductor's CPU code. Returns calls that do the same again, and the outputs they fill.
-
-    None, with nothing run, if the code is of a kind that we can't be sure to repeat.
-    """
+def kernel_calls(compiled: Any, inputs: list[Tensor]) -> Replay | None:
+    """Run Inductor's CPU code, and note its calls. None if we can't be sure to see them all."""
     code, scope, noted = compiled.__code__, dict(compiled.__globals__), _Calls()
     used = {name for name in code.co_names if name in scope}
     kernels = {name for name in used if name.startswith("cpp_")}
