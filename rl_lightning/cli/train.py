@@ -17,8 +17,8 @@ from rl_lightning.cli.run import Run
 from rl_lightning.recipes import Recipe
 from rl_lightning.types import UsageError
 
-# A script has by now imported some 400,000 objects that live as long as it does. Looking through them
-# for garbage, above all at exit, would take a fifth of a short run.
+# A script has by now imported some 400,000 objects that live as long as it does. Looking through
+# them for garbage, above all at exit, would take a fifth of a short run.
 gc.freeze()
 
 SOURCES = {
