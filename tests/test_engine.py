@@ -107,7 +107,7 @@ def test_replayed_kernels_repeat_every_kind_of_call(monkeypatch):
         def step(x):
             x.mul_(2)
             total.add_(x @ x + torch.rand(30) + torch.randn_like(x) + torch.randint(9, (30,)))
-            return total.sort().values
+            return total.sort().values + torch.randint_like(x, 9)
 
         engine = Engine(CPU, compile)
         run = engine.accelerate(step, "step")

@@ -81,8 +81,8 @@ class DQN(OffPolicy):
         greedy = self.q_values(obs).argmax(-1)
         if not explore:
             return greedy
-        coin, die = torch.rand(2, obs.shape[0], device=obs.device).unbind()
-        return torch.where(coin < self.epsilon, (die * self.num_actions).long(), greedy)
+        explores = torch.rand(greedy.shape, device=obs.device) < self.epsilon
+        return torch.where(explores, torch.randint_like(greedy, self.num_actions), greedy)
 
     def next_value(self, batch: Batch) -> Tensor:
         """The value to bootstrap from: `[B]`."""
@@ -99,7 +99,7 @@ class DQN(OffPolicy):
         q = take(self.q(batch.obs), batch.action)
         penalty = (huber_loss if self.error == "huber" else mse_loss)(q, target, reduction="none")
         loss = penalty @ (batch.weight / q.shape[0])  # the weighted mean
-        return loss, {"q": q, "priority": q.detach() - target}
+        return loss, {"q": q, "priority": q - target} if self.prioritized else {"q": q}
 
     def periodic(self) -> list[Periodic]:
         return [Periodic(self.sync_target, self.target_sync)]

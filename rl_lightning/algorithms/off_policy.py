@@ -82,7 +82,7 @@ class OffPolicy(Algorithm):
     def behave(self, obs: Tensor) -> Tensor:
         """Continuous actions are uniformly random until learning starts."""
         action = super().behave(obs)
-        if self.actions.continuous:
+        if "warming_up" in self.schedules:
             return torch.where(self.warming_up > 0, 2 * torch.rand_like(action) - 1, action)
         return action
 

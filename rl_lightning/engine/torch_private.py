@@ -188,6 +188,8 @@ class _Calls(TorchDispatchMode):
         result = call()
         if op in REFILLS:
             self.calls.append(functools.partial(REFILLS[op], result))
+        elif op is aten.randint_like.default:
+            self.calls.append(functools.partial(result.random_, args[1]))
         elif any(returned.alias_info is None for returned in op._schema.returns):
             kept = tensors_in(result)
             self.calls.append(lambda: copy_each(kept, tensors_in(call())))

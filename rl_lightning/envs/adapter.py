@@ -19,6 +19,12 @@ log = logging.getLogger(__name__)
 CHUNK = 256  # steps of whole episodes that are handed over at a time
 
 
+def _by_env(values: Tensor) -> np.ndarray:
+    """`[S, E, ...]` as `[S * E, ...]`."""
+    array = values.cpu().numpy()
+    return array.reshape(-1, *array.shape[2:])
+
+
 class GymnasiumEnvs(Envs):
     """Each episode is reset with a seed of its own, and its actions are remembered.
 
@@ -63,7 +69,7 @@ class GymnasiumEnvs(Envs):
         """Step these envs, fill in their `rows` `[S * E, W]`, and return those that ended."""
         size, count = self.task.obs_size, len(rows)
         chosen, mapped = act(self.obs_tensor.to(self.device))
-        env_actions = mapped.cpu().numpy().reshape(count, *mapped.shape[2:])
+        env_actions = _by_env(mapped)
         orders = []
         for number in numbers:
             action = env_actions[number]
@@ -72,7 +78,8 @@ class GymnasiumEnvs(Envs):
         results = self.group.step_some(orders)
         which = slice(None) if len(numbers) == count else numbers
         rows[:, :size] = self.obs
-        rows[:, size : -size - 3] = chosen.cpu().numpy().reshape(count, -1)
+        own_actions = env_actions if chosen is mapped else _by_env(chosen)
+        rows[:, size : -size - 3] = own_actions.reshape(count, -1)
         rows[which, -size - 3 :] = results
         self.obs[which] = results[:, :size]
         return [n for n, flags in zip(numbers, results[:, -2:].tolist()) if any(flags)]
