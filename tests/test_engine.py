@@ -263,6 +263,31 @@ def test_a_value_that_a_callback_changes_never_freezes(changes, refused):
     assert bool(agent.session.engine.refused) == refused
 
 
+def test_a_module_hook_that_a_callback_adds_and_removes_never_freezes():
+    class Dampen(Callback):
+        def on_train_batch_end(self, trainer, agent, *_):
+            if trainer.global_step == 2:
+                self.handle = agent.q[0].register_forward_hook(lambda _, x, y: 0.1 * y)
+            elif trainer.global_step == 4:
+                self.handle.remove()
+
+    agent = both_ways(lambda **mode: make("DQN", total_steps=256, tensor_env=True, **mode), Dampen)
+    assert agent.session.learner.steps[0].retraces == 2 and not agent.session.engine.refused
+
+
+def test_a_module_hook_that_keeps_what_it_sees_sees_every_call():
+    seen = []
+
+    def build(**mode):
+        agent, own = make("DQN", **SHORT, **mode), []
+        agent.q_target.register_forward_hook(lambda _, x, y: own.append(y))
+        seen.append(own)
+        return agent
+
+    assert list(both_ways(build).session.engine.refused) == ["loss"]
+    assert len(seen[0]) == len(seen[1]) == 20
+
+
 def test_a_value_that_a_reward_reads_never_freezes():
     knobs = {}
 

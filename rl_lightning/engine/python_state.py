@@ -19,7 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
+
+from rl_lightning.engine.torch_private import hooks_among
 
 LIBRARIES = {"torch", "numpy", "lightning", "lightning_utilities", "gymnasium", "rl_lightning"}
 LIBRARIES |= {"sympy", "mpmath", "typing_extensions", "triton", *sys.stdlib_module_names}
@@ -27,6 +29,7 @@ PLAIN = (bool, int, float, str, bytes, type(None))
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 MAX_DEPTH, MAX_ITEMS = 24, 256
 ROOT = "optimizer settings or state"  # the name of what is reached through no attribute
+HOOKS = "the hooks registered on modules"
 
 # Bookkeeping that changes all the time. Hooks that reach into it are caught by name, below.
 IGNORED = {name for name in vars(LightningModule()) if name.startswith("_")} | {
@@ -151,6 +154,7 @@ def note_facts(roots: Iterable[Any]) -> list[Fact]:
     """Every value that can be reached from `roots` through attributes, items and users' code."""
     facts: list[Fact] = []
     seen: set[int] = set()
+    hooks: list[dict[int, Any]] = []
     queue = deque((root, ROOT, 0) for root in roots)
     while queue:
         value, name, depth = queue.popleft()
@@ -162,7 +166,14 @@ def note_facts(roots: Iterable[Any]) -> list[Fact]:
             queue.append((facts[-1].value, inner_name, depth + 1))
         if not isinstance(value, type):
             queue.extend((cls, name, depth + 1) for cls in type(value).__mro__)
-    return facts
+        if isinstance(value, nn.Module):
+            hooks += (own := hooks_among(vars(value)))
+            queue.extend((registered, HOOKS, depth + 1) for registered in own if registered)
+
+    def count_hooks() -> int:  # one fact for all, as there are many and nearly all stay empty
+        return sum(map(len, hooks))
+
+    return [*facts, Fact(HOOKS, count_hooks, count_hooks())]
 
 
 def _readers(value: Any, name: str) -> Iterator[tuple[str, Callable[[], Any]]]:

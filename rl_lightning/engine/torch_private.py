@@ -33,6 +33,10 @@ REFILLS = {
 }
 
 copy_each = torch._foreach_copy_
+hooks_among = operator.itemgetter(
+    "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+)
+"""From a module's `vars` to the dicts of the hooks that run when it is called."""
 
 
 class Recorder(TorchDispatchMode):
@@ -141,6 +145,7 @@ def inductor(graph: fx.GraphModule, inputs: list[Tensor], on_cpu: bool) -> Compi
         options |= {
             "cpp.threads": torch.get_num_threads(),  # the default too, but now in the cache's key
             "cpp.vec_isa_ok": True,  # trying AVX on trial programs first takes six seconds
+            "graph_partition": False,  # so that one plain function calls the kernels
             "cpp.min_chunk_size": 8192,  # shorter loops aren't worth waking a thread for
             "cpp.use_decompose_tanh": True,
             "cpp.enable_floating_point_contract_flag": "fast",
@@ -207,7 +212,7 @@ def kernel_calls(compiled: Any, inputs: list[Tensor]) -> Replay | None:
         return None
     scope |= {name: functools.partial(noted.kernel, scope[name]) for name in kernels}
     with noted:
-        return noted.calls, FunctionType(code, scope)(compiled.__self__, list(inputs))
+        return noted.calls, FunctionType(code, scope)(list(inputs))
 
 
 def has_compiler() -> bool:
@@ -237,14 +242,7 @@ def through_layers(layers: nn.Sequential, x: Tensor) -> Tensor:
     all_hooked = nn.modules.module._has_any_global_hook()
     for layer in layers:
         own = vars(layer)
-        if (
-            all_hooked
-            or own["_forward_hooks"]
-            or own["_forward_pre_hooks"]
-            or own["_backward_hooks"]
-            or own["_backward_pre_hooks"]
-            or "forward" in own
-        ):
+        if all_hooked or any(hooks_among(own)) or "forward" in own:
             x = layer(x)
         elif type(layer) is nn.Linear and len(weights := own["_parameters"]) == 2:
             x = nn.functional.linear(x, weights["weight"], weights["bias"])

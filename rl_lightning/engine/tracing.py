@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rl_lightning.engine import randomness
-from rl_lightning.engine.python_state import ROOT, Calls, Fact, Facts, blame, note_facts
+from rl_lightning.engine.python_state import HOOKS, ROOT, Calls, Fact, Facts, blame, note_facts
 from rl_lightning.engine.torch_private import Recorder
 from rl_lightning.types import tensors_in
 
@@ -55,7 +55,7 @@ class Trace:
             self.problem = f"{calls.naming(name)} changes Python state: {name}"
         if not self.problem and any(x.device.type != device.type for x in self.inputs):
             self.problem = "a hook uses a tensor that is not on the GPU (make it a buffer)"
-        read = calls.names() | {ROOT}
+        read = calls.names() | {ROOT, HOOKS}
         held = self.recorder.inputs[len(args) :]
         addresses = [Fact("a tensor's data", x.data_ptr, x.data_ptr()) for x in held]
         self.facts = Facts([fact for fact in facts if fact.name in read] + addresses)
