@@ -53,6 +53,12 @@ def test_a_run_folder_holds_everything_and_its_config_repeats_it(capsys):
     assert RUN.with_name("version_1").joinpath("episodes.csv").read_text() == episodes
 
 
+def test_with_no_evaluation_and_no_stopping_nothing_is_screened(capsys):
+    flags = [*QUICK.split(), "--eval_every=0", "--total_steps=1100"]
+    assert not main(DQN, env="CartPole-v1", argv=flags).session.evaluators[0].envs
+    assert "Trained for 1,100 steps" in capsys.readouterr().out
+
+
 def test_a_larger_budget_extends_a_run_exactly():
     train("--total_steps 1000")
     train(f"--resume {RUN} --total_steps 2000", quick="")

@@ -148,16 +148,9 @@ class Session:
 
     def _training_values(self) -> dict[str, np.ndarray]:
         """Each seed's mean of each metric over the latest block, and the schedules."""
-        values = {
-            name: self.learner.stacked(x)
-            .transpose(0, 1)
-            .flatten(1)
-            .float()
-            .mean(1)
-            .numpy(force=True)
-            for name, x in self.metrics.items()
-            if name != "priority"
-        }
+        stacks = {k: self.learner.stacked(x) for k, x in self.metrics.items() if k != "priority"}
+        by_seed = {k: x.transpose(0, 1).flatten(1).float() for k, x in stacks.items()}
+        values = {k: x.mean(1).numpy(force=True) for k, x in by_seed.items()}
         scheduled = {name: f(self.steps) for name, f in self.agent.schedules.items()}
         values |= {k: np.array([x]) for k, x in (scheduled | self.rates.scheduled()).items()}
         return {f"train/{name}": value for name, value in values.items()}
