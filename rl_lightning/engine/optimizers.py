@@ -92,8 +92,7 @@ class Optimizers:
             if g is not None:
                 moved.append(p)
                 # Fused optimizers take a gradient to be laid out like its parameter.
-                is_alike = g.is_contiguous() and p.is_contiguous() or g.stride() == p.stride()
-                gradients.append(g if is_alike else torch.empty_like(p).copy_(g))
+                gradients.append(g if g.stride() == p.stride() else torch.empty_like(p).copy_(g))
         if self.max_grad_norm is not None:
             gradients = _clipped(gradients, self.max_grad_norm, losses.ndim)
         if not self.engine.compile and len(moved) == len(parameters) and len(self.optimizers) == 1:

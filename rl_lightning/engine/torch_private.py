@@ -27,9 +27,11 @@ REPLAYABLE = {
     *("empty_strided_cpu", "reinterpret_tensor", "assert_size_stride", "assert_alignment"),
     *("torch", "aten", "extern_kernels", "device", "inf", "nan"),
 }
-REFILLS = {
+# In-place twins of random draws, which take the same arguments after the first.
+REFILLS: dict[Any, Callable[..., Tensor]] = {
     **dict.fromkeys([aten.rand.default, aten.rand_like.default], Tensor.uniform_),
     **dict.fromkeys([aten.randn.default, aten.randn_like.default], Tensor.normal_),
+    aten.randint_like.default: Tensor.random_,
 }
 
 copy_each = torch._foreach_copy_
@@ -192,9 +194,7 @@ class _Calls(TorchDispatchMode):
         call = functools.partial(op._op, *args, **(kwargs or {}))
         result = call()
         if op in REFILLS:
-            self.calls.append(functools.partial(REFILLS[op], result))
-        elif op is aten.randint_like.default:
-            self.calls.append(functools.partial(result.random_, args[1]))
+            self.calls.append(functools.partial(REFILLS[op], result, *args[1:]))
         elif any(returned.alias_info is None for returned in op._schema.returns):
             kept = tensors_in(result)
             self.calls.append(lambda: copy_each(kept, tensors_in(call())))
