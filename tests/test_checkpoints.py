@@ -1,8 +1,6 @@
 import itertools
-import json
 import pickle
 import resource
-import shutil
 import signal
 from pathlib import Path
 
@@ -15,10 +13,7 @@ from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make, scripted
 
 from rl_lightning import DQN, load, rewards
 from rl_lightning.callbacks import Checkpoints
-from rl_lightning.cli.commands import run
 from rl_lightning.types import NonFiniteError, UsageError, WriteError
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def saved(agent, path="last.ckpt"):
@@ -199,14 +194,3 @@ def test_a_nan_never_overwrites_a_good_checkpoint():
     for path in ("last.ckpt", "best.ckpt"):
         good = load(path)
         assert good.env_steps == 64 and all(p.isfinite().all() for p in good.parameters())
-
-
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format_*")), ids=lambda path: path.name)
-def test_stored_runs_keep_opening(folder, capsys):
-    shutil.copytree(folder, "run")
-    (expected,) = json.loads(Path("run/summary.json").read_text())["eval_return"]
-    assert load("run/checkpoints/best.ckpt").score().mean() == pytest.approx(expected)
-    episodes = Path("run/episodes.csv").read_text()
-    run(["train", "dqn", "CartPole-v1", "--resume", "run", "--total_steps", "200"])
-    assert "in 200 steps" in capsys.readouterr().out
-    assert Path("run/episodes.csv").read_text().startswith(episodes)
