@@ -1,10 +1,12 @@
 """Greedy episodes, scored on the environment's own reward and played on envs of their own."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from rl_lightning.engine import Engine, RandomStream
+from rl_lightning.engine import Engine, RandomStream, native_kernels
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
 from rl_lightning.envs.batched import REWARD, Envs, Policy
@@ -14,7 +16,11 @@ from rl_lightning.envs.tensor import TensorEnvs
 SELECTION_STARTS = 1_000_000
 """Evaluation during training resets with seeds from here up. Final scores use seeds from 0."""
 
+FRESH_STARTS = 2_000_000
+"""Confirming that a task is solved uses each seed from here up once."""
+
 MAX_OPEN_ENVS = 256  # real envs can be large, so many episodes are played in rounds
+MAX_TENSOR_ENVS = 2**17
 
 
 class Evaluator:
@@ -31,17 +37,19 @@ class Evaluator:
     def returns(self, episodes: int, first_start: int, members: np.ndarray | None = None) -> Tensor:
         """True returns `[S, episodes]`; they mean nothing for seeds that `members` leaves out."""
         starts = list(range(first_start, first_start + episodes))
-        width = episodes if self.physics else max(1, min(MAX_OPEN_ENVS // self.seeds, 50))
-        with RandomStream(first_start, device=self.engine.device):
+        fitting = MAX_TENSOR_ENVS if self.physics else min(MAX_OPEN_ENVS, 50 * self.seeds)
+        width = max(1, fitting // self.seeds)
+        device = self.engine.device
+        with RandomStream(first_start, device=device), native_kernels.only(device):
             rounds = [self._play(starts[i : i + width], members) for i in range(0, episodes, width)]
         return torch.cat(rounds, 1).cpu()
 
     def _play(self, starts: list[int], members: np.ndarray | None) -> Tensor:
         chunks = self._envs(len(starts)).episodes(starts, members)
-        paid = [
+        paid = (
             torch.where(valid, rows[..., REWARD], 0.0).double().sum(0) for rows, valid in chunks
-        ]
-        return torch.stack(paid).sum(0)
+        )
+        return functools.reduce(torch.add, paid)
 
     def _envs(self, width: int) -> Envs:
         if width not in self.envs:

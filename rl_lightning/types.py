@@ -57,6 +57,10 @@ class NonFiniteError(FloatingPointError):
     """A NaN or an infinity turned up in training. The message names step, seed and source."""
 
 
+class StaleTraceError(RuntimeError):
+    """Compiled code went on with a value that had changed. Nothing trained on it was saved."""
+
+
 class WriteError(OSError):
     """A file could not be written. Any earlier version of it is still whole."""
 

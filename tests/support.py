@@ -1,13 +1,19 @@
 """What many tests need: a quiet Trainer, and tiny envs with known answers."""
 
 import math
+import shutil
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
-from lightning import Trainer
+from lightning import Callback, Trainer
 
 from rl_lightning import A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3
+from rl_lightning.engine.accelerate import without_compiler
+
+CLOSE = 2e-5
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
 
 SMALL = {"hidden_sizes": [16], "eval_every": 0, "compile": False}
 REPLAY = SMALL | {"learning_starts": 32, "batch_size": 16, "updates_per_block": 4}
@@ -49,6 +55,26 @@ def gap(first, second):
     return float(
         torch.stack([((a - b).abs() / a.abs().clamp(min=1)).max() for a, b in pairs]).max()
     )
+
+
+def both_ways(build, *callbacks):
+    """The agent that ran its traces, having checked it against one that ran eagerly."""
+    eager = fit(build(compile=False), *(make_callback() for make_callback in callbacks))
+    with without_compiler():
+        traced = fit(build(compile=True), *(make_callback() for make_callback in callbacks))
+    assert gap(eager, traced) < CLOSE
+    return traced
+
+
+class After(Callback):
+    """Calls `change(agent)` once, after so many blocks."""
+
+    def __init__(self, blocks, change):
+        self.blocks, self.change = blocks, change
+
+    def on_train_batch_end(self, trainer, agent, *_):
+        if trainer.global_step == self.blocks:
+            self.change(agent)
 
 
 def stored(agent):

@@ -1,4 +1,5 @@
-import gymnasium as gym
+import csv
+
 import numpy as np
 import pytest
 from lightning import Callback
@@ -7,47 +8,15 @@ from PIL import Image
 from support import fit, gap, make, scripted
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rl_lightning.callbacks import PlotCurves, PlotProbabilities, RecordGif, StopWhenSolved
-from rl_lightning.types import UsageError
+from rl_lightning import rewards
+from rl_lightning.callbacks import (
+    EpisodesCsv,
+    PlotCurves,
+    PlotProbabilities,
+    RecordGif,
+)
 
 BANDIT = scripted(lambda _, action: {"reward": float(action), "terminated": True})
-
-
-def test_only_the_true_return_solves():
-    agent = make("DQN", env="MountainCar-v0", reward="-env", eval_every=64, total_steps=128)
-    fit(agent, stop := StopWhenSolved())
-    assert (stop.goal, stop.solved_at, agent.env_steps) == (-110, [None], 128)
-
-
-def test_thresholds():
-    assert make("SAC").task.threshold == -170 and make("DQN").task.threshold == 475
-    with pytest.raises(UsageError, match="no reward threshold"):
-        fit(make("DQN", env=BANDIT), StopWhenSolved())
-
-
-def test_a_lucky_screen_is_not_enough():
-    class Lucky(gym.Wrapper):
-        """Pays only from the ten starts that the screen uses."""
-
-        def reset(self, *, seed=None, options=None):
-            self.pays = 1_000_000 <= seed < 1_000_010
-            return super().reset(seed=seed)
-
-        def step(self, action):
-            return np.zeros(1), float(self.pays), True, False, {}
-
-    agent = make("DQN", env=lambda: Lucky(BANDIT()), eval_every=32, total_steps=64)
-    fit(agent, stop := StopWhenSolved(0.5))
-    assert agent.session.best.scores == [[1], [1]] and stop.solved_at == [None]
-
-
-@pytest.mark.parametrize("eval_every", [32, 0])
-def test_a_population_stops_when_its_last_seed_solves(eval_every):
-    agent = make("DQN", env=BANDIT, seeds=6, eval_every=eval_every, lr=0.01, compile=False)
-    fit(agent, stop := StopWhenSolved(1))
-    assert agent.env_steps == max(stop.solved_at) < 2_000
-    assert len(set(stop.solved_at)) > 1 or not eval_every
-    assert agent.best().score(1).min() == 1
 
 
 def test_each_seed_keeps_its_own_best_weights():
@@ -103,3 +72,13 @@ def test_an_env_that_cant_render_finishes_with_one_line(caplog, tmp_path):
         "actions.png"
     ]
     assert len(caplog.messages) == 1 and "no GIF" in caplog.text
+
+
+def test_any_names_of_terms_leave_the_columns_of_episodes_csv_in_place():
+    names = ['near(k=1, "p")', "two\nlines", "a", "a", "a_2"]
+    terms = [rewards.term(lambda t: t.reward).relabel(name=name) for name in names]
+    fit(make("DQN", env=BANDIT, reward=sum(terms, rewards.env), total_steps=32), EpisodesCsv())
+    with open("episodes.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert {len(row) for row in rows} == {len(set(header))}
+    assert header[-5:-3] == [f"reward/{name}" for name in names[:2]]

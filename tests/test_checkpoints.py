@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make, scripted, stored
 
 from rl_lightning import DQN, load, rewards
+from rl_lightning.algorithms.formats import FORMAT
 from rl_lightning.callbacks import Checkpoints
 from rl_lightning.types import NonFiniteError, UsageError, WriteError
 
@@ -91,7 +92,7 @@ def test_best_is_small_predicts_and_cant_be_resumed():
     agent = fit(make("DQN", total_steps=2_000, eval_every=500), Checkpoints("."))
     assert Path("best.ckpt").stat().st_size < 10_000 < Path("last.ckpt").stat().st_size
     assert gap(load("best.ckpt"), agent.best()) == 0 and load("last.ckpt").env_steps == 2_016
-    assert torch.load("last.ckpt", weights_only=True)["rl_lightning"]["format"] == 1
+    assert torch.load("last.ckpt", weights_only=True)["rl_lightning"]["format"] == FORMAT
     with pytest.raises(UsageError, match="weights only"):
         fit(make("DQN"), resume="best.ckpt")
 
@@ -155,7 +156,7 @@ def test_truncated_foreign_and_newer_files_get_clear_errors():
     Path("cut.ckpt").write_bytes(path.read_bytes()[:2_000])
     Path("pickled.ckpt").write_bytes(pickle.dumps(Path("x"), protocol=2))
     torch.save({"state_dict": {}}, "foreign.ckpt")
-    torch.save({"rl_lightning": {"format": 2}}, "newer.ckpt")
+    torch.save({"rl_lightning": {"format": FORMAT + 1}}, "newer.ckpt")
     problems = {
         "cut": "damaged",
         "pickled": "damaged",

@@ -1,4 +1,5 @@
 import json
+import math
 import runpy
 import subprocess
 import sys
@@ -11,7 +12,8 @@ import yaml
 from support import MellowDQN, gap
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rl_lightning import DQN, load, main, recipes
+from rl_lightning import DQN, REINFORCE, load, main, recipes
+from rl_lightning.algorithms import plan
 from rl_lightning.cli import folders
 from rl_lightning.cli.commands import run
 
@@ -43,7 +45,10 @@ def test_a_run_folder_holds_everything_and_its_config_repeats_it(capsys):
     train("--total_steps 600 --seeds 2 --eval_every 300")
     assert str(RUN) in capsys.readouterr().out
     summary = json.loads((RUN / "summary.json").read_text())
-    assert summary.keys() == {"env_steps", "episodes", "train_seconds", "solved_at", "eval_return"}
+    assert summary.keys() == {
+        *("env_steps", "episodes", "train_seconds", "solved_at", "eval_return", "last_return")
+    }
+    assert summary["last_return"] == load(RUN / "checkpoints/last.ckpt").score().mean(1).tolist()
     assert (summary["env_steps"], summary["solved_at"]) == (600, [None, None])
     assert summary["eval_return"] == load(RUN / "checkpoints/best.ckpt").score().mean(1).tolist()
     episodes = (RUN / "episodes.csv").read_text()
@@ -206,7 +211,7 @@ def test_each_experiment_runs_with_the_recipe_that_train_uses(script, monkeypatc
     capsys.readouterr()
     settings = yaml.safe_load(written)
     run(["train", settings["algorithm"], settings["env"], *flags, "--print_config"])
-    assert capsys.readouterr().out == written
+    assert yaml.safe_load(capsys.readouterr().out) == settings | {"reward": "env"}
 
 
 @pytest.mark.parametrize(
@@ -223,3 +228,42 @@ def test_top_level_help_imports_no_torch():
     command = [sys.executable, "-X", "importtime", "-m", "rl_lightning", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "compare" in result.stdout and "torch" not in result.stderr
+
+
+def test_train_learns_from_the_envs_reward_and_first_says_what_it_uses(capsys):
+    train("--total_steps 50")
+    train("--total_steps 50 --reward 2*env --config /dev/null")
+    main(DQN, recipe=recipes.DQN_CARTPOLE, argv=f"{QUICK} --total_steps 50".split())
+    assert capsys.readouterr().out.splitlines()[::2] == [
+        "DQN on CartPole-v1, with the recipe DQN_CARTPOLE. Reward: env.",
+        "DQN on CartPole-v1, with no recipe, but /dev/null. Reward: 2*env.",
+        "DQN on CartPole-v1, with the recipe DQN_CARTPOLE. Reward: env + pole_potential.",
+    ]
+
+
+@pytest.mark.parametrize("name", sorted(recipes.NAMED.keys() - {"PPO_LUNAR_LANDER"}))
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *({"num_envs": n} for n in (1, 3, 16, 100)),
+        *({"total_steps": n} for n in (300, 10**6)),
+        {"total_episodes": 5_000},
+        {"lr_decay_steps": None, "obs_scale": None},
+    ],
+    ids=str,
+)
+def test_a_recipe_gives_way_to_a_flag(name, changes, capsys):
+    recipe = recipes.NAMED[name]
+    plain, agent = recipe.agent(), recipe.agent(**changes)
+    flags = [f"--{key}={value}" for key, value in changes.items()]
+    settings = printed(
+        capsys, *flags, "--compile=false", cls=recipe.algorithm, recipe=recipe, env=recipe.env
+    )
+    assert settings["lr_decay_steps"] == agent.lr_decay_steps
+    assert (agent.lr_decay_steps or math.inf) >= plan.most_steps(agent)
+    assert getattr(agent, "learning_starts", 0) <= plan.most_steps(agent) / 2
+    samples = [a.updates_per_step * a.update_size for a in (agent, plain)]
+    assert samples[0] == pytest.approx(samples[1], rel=0.05)
+    assert agent.update_size <= 2 * plain.update_size or recipe.algorithm is REINFORCE
+    if "obs_scale" in changes:
+        assert not agent.obs_scaling.centre.any()

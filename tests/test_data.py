@@ -1,12 +1,14 @@
 import random
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from lightning import Callback
 from support import ROLLOUT, SMALL, fit, make, scripted
 
 from rl_lightning import PPO, REINFORCE
+from rl_lightning.data.episodes import DONE, LENGTH, RETURN, EpisodeLog
 from rl_lightning.data.replay import PrioritizedReplay, Replay
 from rl_lightning.envs.actions import native
 from rl_lightning.types import Transition
@@ -104,3 +106,26 @@ def test_episodes_of_many_envs_are_counted_and_numbered_for_each_seed():
     assert table["episode"].tolist() == [1, 2, 1, 2, 3, 4, 3, 4]
     assert table["env_steps"].tolist() == [6] * 4 + [12] * 4
     assert set(table["return"]) == {6} and agent.env_steps == 12
+
+
+@pytest.mark.parametrize("bad", [-1e20, np.inf, np.nan])
+def test_one_wild_reward_touches_no_other_episode(bad):
+    first = iter([bad])
+    env = scripted(lambda t, _: {"reward": next(first, 0.25), "terminated": t == 3})
+    agent = make("DQN", env=env, num_envs=2, total_steps=64, learning_starts=99, check_finite=False)
+    assert set(fit(agent).session.episodes.table()["return"][1:]) == {0.75}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_episodes_are_the_same_wherever_the_log_is_drained(seed):
+    torch.manual_seed(seed)
+    statistics = torch.randn(40, 2, 3, 5) * 10.0 ** torch.randint(-9, 9, (40, 2, 3, 5))
+    statistics[..., DONE], statistics[..., LENGTH] = torch.rand(40, 2, 3) < 0.2, 1
+    logs = [EpisodeLog((2, 3), 0, [], True, CPU) for _ in range(2)]
+    for log, size in zip(logs, (40, seed + 1)):
+        for block in statistics.split(size):
+            log.add(block)
+            log.drain()
+    np.testing.assert_equal(logs[0].table(), logs[1].table())
+    time, member, env = statistics[..., DONE].nonzero()[0]
+    assert logs[0].table()["return"][0] == sum(statistics[: time + 1, member, env, RETURN].tolist())

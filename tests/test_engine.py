@@ -1,39 +1,25 @@
 """However hooks are run, they compute the same."""
 
 import collections
-import logging
-import os
-import random
-import subprocess
-import sys
+import contextlib
+import shutil
 
-import numpy as np
 import pytest
 import torch
 from lightning import Callback
-from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make
+from support import CLOSE, EVERY_ALGORITHM, REPLAY, After, both_ways, fit, gap, make, needs_compiler
 from torch import nn
 from torch.nn.utils import prune
 from torch.overrides import TorchFunctionMode
 
-from rl_lightning import DQN, networks, rewards
-from rl_lightning.engine import Engine, matmul, torch_private
+from rl_lightning import DQN, networks
+from rl_lightning.engine import Engine, inductor, matmul
 from rl_lightning.engine.accelerate import without_compiler
+from rl_lightning.engine.optimizers import ELEMENTWISE
 from rl_lightning.types import UsageError, map_tensors
 
 CPU = torch.device("cpu")
 SHORT = {"total_steps": 160, "tensor_env": True}
-CLOSE = 2e-5
-needs_compiler = pytest.mark.skipif(not torch_private.has_compiler(), reason="no C++ compiler")
-
-
-def both_ways(build, *callbacks):
-    """The agent that ran its traces, having checked it against one that ran eagerly."""
-    eager = fit(build(compile=False), *(make_callback() for make_callback in callbacks))
-    with without_compiler():
-        traced = fit(build(compile=True), *(make_callback() for make_callback in callbacks))
-    assert gap(eager, traced) < CLOSE
-    return traced
 
 
 @pytest.mark.parametrize("seeds", [1, 2])
@@ -53,9 +39,15 @@ def test_traced_equals_eager(name, seeds):
         ("QRDQN", {"seeds": 3, "eval_every": 100, "buffer_size": 100}),
         ("PPO", {"env": "CartPole-v1", "tensor_env": False}),
         ("SAC", {"layer_norm": True}),
+        ("DQN", {"reward": lambda t: t.reward + torch.rand_like(t.reward)}),
+        ("TD3", {}),
+        ("A2C", {"seeds": 2}),
+        ("REINFORCE", {"max_episode_steps": 16, "reward": "env + pole_potential"}),
     ],
 )
 def test_compiled_equals_eager_and_resumes_exactly(name, changes):
+    """Every algorithm meets the real compiler here."""
+
     def build(**more):
         return make(name, **SHORT | changes | more)
 
@@ -65,6 +57,15 @@ def test_compiled_equals_eager_and_resumes_exactly(name, changes):
     fit(build(compile=True, total_steps=96)).trainer.save_checkpoint("half.ckpt")
     resumed = fit(build(compile="auto"), resume="half.ckpt")  # which keeps the earlier choice
     assert gap(compiled, resumed) == 0
+
+
+@needs_compiler
+def test_a_compiled_learning_rate_of_zero_moves_nothing():
+    def build(**more):
+        return make("DQN", lr_decay_steps=64, compile=True, **SHORT | more)
+
+    late, early = fit(build(target_sync=999)), fit(build(target_sync=999, total_steps=64))
+    assert gap(late, early) == 0 and not late.session.engine.refused
 
 
 @needs_compiler
@@ -96,9 +97,9 @@ def test_compiled_code_writes_through_tensors_that_share_memory():
 
 @needs_compiler
 def test_replayed_kernels_repeat_every_kind_of_call(monkeypatch):
-    noted, kernel_calls = [], torch_private.kernel_calls
+    noted, kernel_calls = [], inductor.kernel_calls
     monkeypatch.setattr(
-        torch_private, "kernel_calls", lambda *args: noted.append(kernel_calls(*args)) or noted[-1]
+        inductor, "kernel_calls", lambda *args: noted.append(kernel_calls(*args)) or noted[-1]
     )
 
     def play(compile):
@@ -180,10 +181,14 @@ def test_between_logs_no_tensor_is_read_or_made_on_the_host(name):
             return func(*args, **kwargs or {})
 
     agent = make(name, seeds=2, total_steps=320, compile=True)
-    with without_compiler(), Watch():
-        fit(agent)
+    with without_compiler(), contextlib.ExitStack() as stack:
+        fit(
+            agent,
+            After(3, lambda _: stack.enter_context(Watch())),
+            After(10, lambda _: stack.close()),
+        )
     assert all(seen[block] and not seen[block] & waits for block in range(3, 9))
-    assert seen[9] & waits  # the last block logs
+    assert seen[9] & waits and not agent.session.engine.refused  # the last block logs
 
 
 def test_optimizers_that_could_mix_members_are_refused():
@@ -191,123 +196,11 @@ def test_optimizers_that_could_mix_members_are_refused():
         fit(make("DQN", seeds=2, optimizer=torch.optim.Adafactor))
 
 
-@pytest.mark.parametrize("optimizer", ["SGD", "RMSprop", "AdamW", "NAdam"])
-def test_learning_rate_schedules_run_inside_traces(optimizer):
-    settings = SHORT | {"optimizer": getattr(torch.optim, optimizer), "lr_decay_steps": 160}
+@pytest.mark.parametrize("optimizer", sorted(cls.__name__ for cls in ELEMENTWISE))
+def test_a_learning_rate_that_falls_to_zero_runs_inside_traces(optimizer):
+    settings = SHORT | {"optimizer": getattr(torch.optim, optimizer), "lr_decay_steps": 96}
     agent = both_ways(lambda **mode: make("DQN", **settings, **mode))
     assert not agent.session.engine.refused and not agent.session.learner.steps[0].retraces
-
-
-CALLS = []
-
-
-class Unruly(DQN):
-    """Its bootstrap is scaled by `quirk(self, q)`."""
-
-    def __init__(self, env, quirk, **kwargs):
-        super().__init__(env, **kwargs)
-        self.quirk, self.calls, self.rng = quirk, 0, np.random.default_rng(0)
-        self.register_buffer("counter", torch.zeros(()))
-        random.seed(0)
-        CALLS.clear()
-
-    def next_value(self, batch):
-        q = self.q_target(batch.next_obs).amax(-1)
-        return q * self.quirk(self, q)
-
-
-def counts(agent, q):
-    agent.calls += 1
-    return 1 + agent.calls
-
-
-QUIRKS = {
-    "`.item()` or an `if`": lambda agent, q: 5 if q.mean() > 0 else -5,
-    "by `tolist`": lambda agent, q: q.tolist()[0],
-    "boolean mask": lambda agent, q: q[q > 0].sum(),
-    "prints": lambda agent, q: print("here") or 1,
-    "logs by itself": lambda agent, q: logging.getLogger("mine").debug("here") or 1,
-    "Python state: calls": counts,
-    "Python state: CALLS": lambda agent, q: CALLS.append(0) or len(CALLS),
-    "Python state: rng": lambda agent, q: 9 * agent.rng.uniform(),
-    "random numbers outside torch": lambda agent, q: 9 * random.random(),
-    "`env_steps`": lambda agent, q: agent.env_steps,
-    "`global_step`": lambda agent, q: agent.global_step,
-}
-
-
-@pytest.mark.parametrize("reason", QUIRKS)
-def test_a_hook_that_cant_be_traced_runs_eagerly_and_says_so_once(reason, caplog):
-    agent = both_ways(lambda **mode: Unruly("CartPole-v1", QUIRKS[reason], **SHORT | REPLAY | mode))
-    assert list(agent.session.engine.refused) == ["loss"]
-    (message,) = caplog.messages
-    assert reason in message and "test_engine.py" in message
-
-
-def test_a_counter_in_a_buffer_traces_and_keeps_counting():
-    def quirk(agent, q):
-        return agent.counter.add_(1)
-
-    agent = both_ways(lambda **mode: Unruly("CartPole-v1", quirk, **SHORT | REPLAY | mode))
-    assert agent.counter == 20 and not agent.session.engine.refused
-
-
-@pytest.mark.parametrize(("changes", "refused"), [(1, False), (99, True)])
-def test_a_value_that_a_callback_changes_never_freezes(changes, refused):
-    class Anneal(Callback):
-        def on_train_batch_end(self, trainer, agent, *_):
-            agent.omega *= 0.3 if trainer.global_step <= changes else 1
-
-    settings = REPLAY | {"total_steps": 256, "tensor_env": True}
-    agent = both_ways(lambda **mode: MellowDQN("CartPole-v1", 50, **settings | mode), Anneal)
-    assert bool(agent.session.engine.refused) == refused
-
-
-def test_a_module_hook_that_a_callback_adds_and_removes_never_freezes():
-    class Dampen(Callback):
-        def on_train_batch_end(self, trainer, agent, *_):
-            if trainer.global_step == 2:
-                self.handle = agent.q[0].register_forward_hook(lambda _, x, y: 0.1 * y)
-            elif trainer.global_step == 4:
-                self.handle.remove()
-
-    agent = both_ways(lambda **mode: make("DQN", total_steps=256, tensor_env=True, **mode), Dampen)
-    assert agent.session.learner.steps[0].retraces == 2 and not agent.session.engine.refused
-
-
-def test_a_module_hook_that_keeps_what_it_sees_sees_every_call():
-    seen = []
-
-    def build(**mode):
-        agent, own = make("DQN", **SHORT, **mode), []
-        agent.q_target.register_forward_hook(lambda _, x, y: own.append(y))
-        seen.append(own)
-        return agent
-
-    assert list(both_ways(build).session.engine.refused) == ["loss"]
-    assert len(seen[0]) == len(seen[1]) == 20
-
-
-def test_a_value_that_a_reward_reads_never_freezes():
-    knobs = {}
-
-    class Curriculum(Callback):
-        def on_train_batch_end(self, trainer, *_):
-            knobs["bonus"] = -50.0 * (trainer.global_step > 1)
-
-    def build(**mode):
-        knobs["bonus"] = 0.0
-        return make(
-            "DQN", reward=rewards.term(lambda t: t.reward + knobs["bonus"]), **SHORT, **mode
-        )
-
-    assert both_ways(build, Curriculum).session.episodes.table()["shaped_return"][-1] < 0
-
-
-def test_a_hook_that_cant_be_batched_is_named():
-    agent = Unruly("CartPole-v1", lambda agent, q: q.mean().item(), seeds=2, **SHORT, **REPLAY)
-    with pytest.raises(UsageError, match=r"test_engine.py:\d+\) can't be batched over seeds"):
-        fit(agent)
 
 
 def test_a_users_network_with_buffers_is_each_members_own():
@@ -360,13 +253,4 @@ def test_auto_compiles_long_runs_only():
     plans = [
         fit(DQN("CartPole-v1", total_steps=n), max_steps=0).session.plan for n in (5_000, 500_000)
     ]
-    assert [tuple(plan) for plan in plans] == [(False, False), (torch_private.has_compiler(),) * 2]
-
-
-def test_with_no_compiler_it_runs_eagerly_and_says_so_once():
-    flags = "train dqn CartPole-v1 --compile true --total_steps 200 --media false"
-    command = [sys.executable, "-m", "rl_lightning", *flags.split()]
-    result = subprocess.run(
-        command, env=os.environ | {"CXX": "no-such"}, capture_output=True, text=True
-    )
-    assert result.returncode == 0 and result.stderr.count("needs a C++ compiler") == 1
+    assert [tuple(plan) for plan in plans] == [(False, False), (bool(shutil.which("g++")),) * 2]

@@ -3,12 +3,14 @@ import random
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
-from support import REPLAY, Sampler, fit, scripted, stored
+from support import REPLAY, Sampler, fit, gap, make, scripted, stored
 from torch import tensor
 
 from rl_lightning import DQN, rewards
+from rl_lightning.engine.accelerate import without_compiler
 from rl_lightning.rewards.builtin import BUILT_IN
 from rl_lightning.rewards.text import anchor
 from rl_lightning.types import Transition, UsageError
@@ -142,3 +144,55 @@ def test_a_missing_file_is_named():
 def test_only_env_plus_potentials_keeps_the_optimum():
     texts = ["2*env - car_potential", "env + car_energy", "-env", "car_potential"]
     assert [rewards.parse(text).keeps_optimum for text in texts] == [True, False, False, False]
+
+
+class Door(gym.Env):
+    """Action 1 leaves and earns 1; action 0 waits, pacing to and fro."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.obs = np.full(1, 0.5, np.float32)
+        return self.obs, {}
+
+    def step(self, action):
+        self.obs = 1.25 - self.obs
+        return self.obs, float(action), bool(action), False, {}
+
+
+WAITING = rewards.env + 10 * rewards.potential(lambda obs: obs[..., 0])
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_without_a_bootstrap_a_potential_pays_every_episode_alike(compile):
+    settings = {"max_episode_steps": 3, "gamma": 1.0, "total_episodes": 60, "compile": compile}
+    with without_compiler():
+        table = fit(
+            make("REINFORCE", env=Door, reward=WAITING, **settings)
+        ).session.episodes.table()
+    assert set(table["return"]) == {0, 1}  # so some ran out of time
+    np.testing.assert_allclose(table["shaped_return"] - table["return"], -5, atol=1e-5)
+
+
+def test_a_potential_is_left_out_of_returns_that_are_standardised():
+    settings = {
+        "env": Door,
+        "max_episode_steps": 3,
+        "total_episodes": 20,
+        "normalize_returns": True,
+    }
+    assert gap(*(fit(make("REINFORCE", reward=r, **settings)) for r in (WAITING, "env"))) == 0
+
+
+@pytest.mark.parametrize("name", ["REINFORCE", "PPO", "DQN"])
+def test_a_potential_doesnt_teach_waiting_for_the_time_limit(name):
+    settings = {
+        "max_episode_steps": 3,
+        "total_steps": 3_000,
+        "lr": 0.01,
+        "gamma": 0.9,
+        "num_envs": 8,
+    }
+    if name == "PPO":  # it must keep exploring until its critic has learnt the potential
+        settings |= {"total_steps": 10_000, "lr": 0.003, "entropy_weight": 0.1}
+    assert fit(make(name, env=Door, reward=WAITING, **settings)).score(1) == 1

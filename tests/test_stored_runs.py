@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
+from support import gap
 
 from rl_lightning import load
 from rl_lightning.cli.commands import run
@@ -53,3 +55,37 @@ def test_a_study_keeps_its_finished_arm_and_trains_the_other(folder):
     before, after = (json.loads(Path(f, "study.json").read_text()) for f in (folder, "study"))
     assert after["arms"][0]["train_seconds"] == before["arms"][0]["train_seconds"]
     assert [arm["curves"] for arm in after["arms"]] == [arm["curves"] for arm in before["arms"]]
+
+
+def test_format_1s_verdicts_are_checked_again():
+    shutil.copytree(FIXTURES / "format_1/solved", "run")
+    assert resume()["solved_at"] == [50]
+    shutil.copytree(FIXTURES / "format_1/solved", "run", dirs_exist_ok=True)
+    contents = torch.load("run/checkpoints/last.ckpt")
+    callbacks = contents["callbacks"].items()  # as if it had been lucky enough to pass 100
+    contents["callbacks"] = {key.replace("5.0", "100.0"): state for key, state in callbacks}
+    torch.save(contents, "run/checkpoints/last.ckpt")
+    summary = resume("--threshold", "100")
+    assert (summary["solved_at"], summary["env_steps"]) == ([None], 100)
+
+
+def test_format_1s_thresholds_go_where_they_didnt_apply():
+    thresholds = {
+        name: load(FIXTURES / f"format_1/{name}/checkpoints/best.ckpt").task.threshold
+        for name in ("auto_scaled", "short_time_limit", "sac")
+    }
+    assert thresholds == {"auto_scaled": -110, "short_time_limit": None, "sac": None}
+
+
+@pytest.mark.parametrize("name", ["population", "auto_scaled"])
+def test_a_format_1_run_goes_on_as_one_that_never_stopped(name):
+    shutil.copytree(FIXTURES / "format_1" / name, "run")
+    resume("--total_steps", "200")
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    run(["train", config["algorithm"], config["env"], "--config", "run/config.yaml"])
+    folders = [Path("run"), *Path("lightning_logs").glob("*/version_0")]
+    assert gap(*(load(folder / "checkpoints/last.ckpt") for folder in folders)) < 1e-4
+    np.testing.assert_allclose(
+        *(np.loadtxt(folder / "episodes.csv", delimiter=",", skiprows=1) for folder in folders),
+        atol=1e-4,
+    )

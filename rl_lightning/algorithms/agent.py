@@ -11,11 +11,14 @@ import torch
 from torch import Tensor
 
 from rl_lightning import rewards
-from rl_lightning.algorithms import checkpoint, export, plan
+from rl_lightning.algorithms import assignments, checkpoint, export, plan
+from rl_lightning.algorithms.fingerprint import Fingerprint, fingerprint
 from rl_lightning.algorithms.hooks import Hooks
 from rl_lightning.algorithms.settings import ConstructorCall, checked
-from rl_lightning.data.collector import made_up_steps
+from rl_lightning.algorithms.stored import ABSENT, PLAIN, plain
+from rl_lightning.data.pay import made_up_steps
 from rl_lightning.engine import Engine, Population, RandomStream, population
+from rl_lightning.engine.authors import is_users
 from rl_lightning.envs.batched import Policy
 from rl_lightning.envs.spaces import flattener
 from rl_lightning.envs.task import Task
@@ -35,11 +38,14 @@ def _recorded(init: Callable[..., None]) -> Callable[..., None]:
         call.note(bound)
         if not is_outermost:
             return init(self, *args, **kwargs)
+        is_copy = "task" in vars(self)
         with RandomStream(call.settings.get("seed", 0), 3):
             init(self, *args, **kwargs)
         del self._call
         self.settings, self.arguments = call.settings, call.arguments
-        return self._build()
+        self._build(is_copy)
+        self.assigned, self._watched = {}, frozenset(self.settings)
+        return None
 
     return wrapper
 
@@ -47,7 +53,10 @@ def _recorded(init: Callable[..., None]) -> Callable[..., None]:
 class Agent(Hooks):
     settings: dict[str, Any]  # the arguments of every constructor, with defaults filled in
     arguments: dict[str, Any]  # those of them that this class's own constructor takes
+    assigned: dict[str, Any]  # the settings that have been assigned since
+    _watched: frozenset[str] = frozenset()  # the settings, once it is built
     steps_trained = 0  # outside a fit
+    accept_edits = False  # may it resume a run that was trained with other code?
 
     __init__ = _recorded(Hooks.__init__)
 
@@ -56,12 +65,63 @@ class Agent(Hooks):
         if "__init__" in vars(cls):
             cls.__init__ = _recorded(cls.__init__)  # type: ignore[misc]
 
-    def _build(self) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # Lightning sets it some twenty times a block
+            object.__setattr__(self, name, value)
+        elif name in self._watched and assignments.is_setting(value):
+            self._assign(name, assignments.admitted(self, name, value, self.fixed_settings()))
+        else:
+            super().__setattr__(name, value)
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name == "reward":
+            value = self._tried(rewards.resolve(value))
+        elif type(value) in PLAIN or isinstance(value, np.number):
+            self.assigned[name] = value if type(value) in PLAIN else value.item()
+        super().__setattr__(name, value)
+
+    def reassign(self, settings: dict[str, Any]) -> None:
+        """Take on what another copy of this agent was assigned."""
+        for name, value in settings.items():
+            Agent._assign(self, name, value)
+
+    def fixed_settings(self) -> set[str]:
+        """Those that could be assigned at first, and no longer."""
+        return set()
+
+    def _tried(self, reward: rewards.Reward) -> rewards.Reward:
+        with RandomStream(0):
+            reward.check(made_up_steps(self.task, self.actions))
+        return reward
+
+    def fingerprint(self) -> Fingerprint:
+        """Of the user's code and data behind the reward, the env and the algorithm, as they are."""
+        terms = self.reward.weights if isinstance(self.reward, rewards.Reward) else ()
+        elsewhere = {"env", "env_kwargs", "reward"}
+        objects = [
+            x for k, x in self.settings.items() if k not in elsewhere and ABSENT in str(plain(x))
+        ]
+        classes = [cls for cls in type(self).__mro__ if is_users(cls.__module__)]
+        return fingerprint(
+            {
+                "reward": [x for part in terms for x in (part.function, part.is_potential)],
+                "env": self.task.code(),
+                "algorithm": classes + objects,
+            }
+        )
+
+    @functools.cached_property
+    def code(self) -> Fingerprint:
+        """The fingerprint from before any training."""
+        return self.fingerprint()
+
+    def _build(self, is_copy: bool) -> None:
         self.actions = self.build_actions(self.task.action_space)
         if isinstance(self.reward, rewards.Reward):
-            with RandomStream(0):
-                self.reward.check(made_up_steps(self.task, self.actions))
+            self._tried(self.reward)
         plan.require_room_for_networks(self)
+        if not is_copy:  # which may only be wanted to predict
+            plan.require_room_somewhere(self)
         population.build(self, self.build_networks, range(self.seed, self.seed + self.seeds))
         self.eval()
 
@@ -76,7 +136,9 @@ class Agent(Hooks):
     def remade(self, **changes: Any) -> Self:
         """A new agent with the same settings, or with those `changes` that its class allows."""
         changes["reward"] = self.reward  # its file may have gone
-        return self.on_task(self.task, {k: changes.get(k, v) for k, v in self.arguments.items()})
+        twin = self.on_task(self.task, {k: changes.get(k, v) for k, v in self.arguments.items()})
+        twin.reassign(self.assigned)
+        return twin
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

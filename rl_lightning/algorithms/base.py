@@ -5,13 +5,15 @@ from typing import Any, Self
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from rl_lightning.algorithms import checkpoint, trainer_options
+from rl_lightning.algorithms import checkpoint, fingerprint, trainer_options
 from rl_lightning.algorithms.agent import Agent
 from rl_lightning.algorithms.session import Session
-from rl_lightning.algorithms.settings import NotStored
+from rl_lightning.algorithms.stored import NotStored
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
+from rl_lightning.data.pay import Pay
 from rl_lightning.engine import Population
+from rl_lightning.rewards import Reward
 from rl_lightning.types import UsageError
 
 
@@ -21,13 +23,24 @@ class Algorithm(Agent):
     session: Session  # of the present or latest fit
     updates_per_step: float  # these two tell "auto" how much work a run is
     update_size: int
+    expected_steps: int | None = None  # when it is likely to stop, if short of its budget
 
     def build_dataset(self, collector: Collector, members: Population) -> Blocks:
         raise NotImplementedError
 
-    def memory_needed(self) -> tuple[int, str]:
-        """How many transitions a seed holds at once, and the settings that make it so many."""
-        raise NotImplementedError
+    def build_pay(self, reward: Reward) -> Pay:
+        return Pay(reward, lambda: self.gamma)
+
+    def fixed_settings(self) -> set[str]:
+        return {"reward"} if hasattr(self, "session") else set()
+
+    def _assign(self, name: str, value: Any) -> None:
+        session = vars(self).get("session")
+        if session and name == "lr":
+            session.rates.rescale(self.lr, value)
+        super()._assign(name, value)
+        if session:
+            session.follow_settings()
 
     def best(self) -> Self:
         """A copy, on the CPU, in which each seed has the weights that evaluated best."""
@@ -53,8 +66,8 @@ class Algorithm(Agent):
         for name, value in self.arguments.items():
             if isinstance(value, NotStored) and name != "env":
                 raise UsageError(
-                    f"this agent's {name} was your own code ({value.name}), which checkpoints "
-                    f"don't hold; to train it, pass {name}= when you load it"
+                    f"this agent's {name} was your own code or data ({value.name}), which "
+                    f"checkpoints don't hold; to train it, pass {name}= when you load it"
                 )
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             trainer.strategy.checkpoint_io = checkpoint.SafeCheckpointIO()
@@ -62,14 +75,13 @@ class Algorithm(Agent):
         if not any(isinstance(callback, _Bookends) for callback in callbacks):
             callbacks.insert(0, _Bookends())
         self._saved: dict[str, Any] | None = None
+        self.code  # noqa: B018 (noted now, before a callback can change what it reads)
         self.train()
 
     def begin_session(self) -> None:
         """Start afresh, from a checkpoint, or from where an earlier fit of this agent ended."""
         saved, self._saved = self._saved, None
-        if saved is None and hasattr(self, "session"):
-            saved = self.session.state_dict()
-        self.session = Session(self, saved)
+        self.session = Session(self, saved, None if saved else vars(self).get("session"))
         self.trainer.log_every_n_steps = min(
             self.trainer.log_every_n_steps, len(self.session.dataset)
         )
@@ -97,12 +109,17 @@ class Algorithm(Agent):
         contents.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, None)  # they may hold code; we have our own
         if hasattr(self, "session"):
             self.session.check()
+            self.session.verify()
             if "optimizer_states" in contents:
-                contents[checkpoint.KEY]["training"] = self.session.state_dict()
+                code = fingerprint.constant(self.code, self.code, self.fingerprint())
+                contents[checkpoint.KEY] |= {"training": self.session.state_dict(), "code": code}
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
         saved = checkpoint.require_ours(contents)
         checkpoint.require_same_run(self, saved)
+        self.reassign(
+            {k: x for k, x in saved["assigned"].items() if k not in checkpoint.MAY_CHANGE}
+        )
         self._saved = saved["training"]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -118,14 +135,17 @@ class _Bookends(Callback):
 
     def on_train_start(self, trainer: Trainer, agent: Any) -> None:
         if isinstance(agent, Algorithm):
+            agent.session.rates.begin()
             trainer.should_stop |= agent.session.finished
 
     def on_train_end(self, trainer: Trainer, agent: Any) -> None:
-        if isinstance(agent, Algorithm) and hasattr(agent, "session"):
+        if isinstance(agent, Algorithm):
+            agent.session.verify()
             agent.session.close()
 
     def on_fit_end(self, trainer: Trainer, agent: Any) -> None:
-        self.on_train_end(trainer, agent)  # which isn't called if there was nothing to do
+        if isinstance(agent, Algorithm) and hasattr(agent, "session"):
+            agent.session.close()
 
     def on_exception(self, trainer: Trainer, agent: Any, _: BaseException) -> None:
-        self.on_train_end(trainer, agent)
+        self.on_fit_end(trainer, agent)

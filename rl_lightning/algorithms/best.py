@@ -1,5 +1,7 @@
 """Each seed's best weights so far, and the evaluations that chose them."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,16 @@ class Best:
             else:
                 mask = torch.as_tensor(members, device=now.device).view(-1, *[1] * (now.ndim - 1))
                 self.weights[name] = torch.where(mask, now, self.weights[name].to(now.device))
+
+    @contextlib.contextmanager
+    def worn(self, weights: dict[str, Tensor] | None = None) -> Iterator[None]:
+        """Inside, the module has these weights, or else the best ones."""
+        own = {name: x.clone() for name, x in self.module.state_dict().items()}
+        try:
+            self.module.load_state_dict(weights or self.weights or own)
+            yield
+        finally:
+            self.module.load_state_dict(own)
 
     def state_dict(self) -> dict[str, Any]:
         history = {"steps": list(self.steps), "scores": list(self.scores)}

@@ -5,17 +5,21 @@ it holds weights only, the state of its training. It loads with `weights_only=Tr
 """
 
 import os
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+import gymnasium as gym
 import lightning
 import torch
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from rl_lightning import rewards
-from rl_lightning.algorithms.settings import NotStored, from_stored, to_stored
+from rl_lightning.algorithms import fingerprint, formats
+from rl_lightning.algorithms.formats import FORMAT
+from rl_lightning.algorithms.stored import NotStored, changes, from_stored, plain, to_stored
 from rl_lightning.envs.task import Task
 from rl_lightning.types import UsageError, WriteError
 
@@ -23,11 +27,11 @@ if TYPE_CHECKING:
     from rl_lightning.algorithms.agent import Agent
 
 KEY = "rl_lightning"
-FORMAT = 1
 
 MAY_CHANGE = {
     "total_steps",
     "total_episodes",
+    "lr_decay_steps",
     "eval_every",
     "compile",
     "check_finite",
@@ -39,7 +43,7 @@ ONLY_FOR_TRAINING = {"env", "env_kwargs", "reward", "optimizer"}
 
 
 def header(agent: "Agent") -> dict[str, Any]:
-    arguments, settings = to_stored(agent.arguments), to_stored(agent.settings)
+    arguments, settings = to_stored(agent.arguments), plain(agent.settings)
     settings |= {"env": agent.task.name, "reward": str(agent.reward)}
     if "reward" in arguments:
         arguments["reward"] = _stored_reward(agent)
@@ -49,6 +53,7 @@ def header(agent: "Agent") -> dict[str, Any]:
         "built_in": type(agent).__module__.startswith("rl_lightning."),
         "arguments": arguments,  # with defaults, so that a later default changes no stored agent
         "settings": settings,
+        "assigned": to_stored(agent.assigned),
         "task": agent.task.describe(),
         "env_steps": agent.env_steps,
     }
@@ -56,8 +61,7 @@ def header(agent: "Agent") -> dict[str, Any]:
 
 def _stored_reward(agent: "Agent") -> Any:
     """Text, if the reward is made of built-in terms alone."""
-    built_in = {part for reward in rewards.builtin.BUILT_IN.values() for part in reward.weights}
-    if isinstance(agent.reward, rewards.Reward) and agent.reward.weights.keys() <= built_in:
+    if isinstance(agent.reward, rewards.Reward) and rewards.builtin.is_built_in(agent.reward):
         return str(agent.reward)
     return to_stored(NotStored(str(agent.reward)))
 
@@ -72,9 +76,12 @@ def weights_only(agent: "Agent", weights: dict[str, torch.Tensor]) -> dict[str, 
     }
 
 
-def read(path: str | Path) -> dict[str, Any]:
+def read(path: str | Path, mmap: bool = False) -> dict[str, Any]:
+    """Onto the CPU. With `mmap`, a local file's tensors aren't read until they are used."""
     try:
-        checkpoint = TorchCheckpointIO().load_checkpoint(path, weights_only=True)  # onto the CPU
+        with get_filesystem(path).open(os.fspath(path), "rb") as file:
+            require_whole(file)
+            checkpoint = torch.load(path if mmap else file, "cpu", weights_only=True, mmap=mmap)
     except FileNotFoundError:
         raise UsageError(f"there is no checkpoint {path}") from None
     except (PermissionError, IsADirectoryError) as error:
@@ -88,6 +95,24 @@ def read(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def require_whole(file: IO[bytes]) -> None:
+    """Torch writes a checksum of each part of a file, but doesn't look at them when it loads."""
+    with zipfile.ZipFile(file) as archive:
+        if part := archive.testzip():
+            raise zipfile.BadZipFile(f"the checksum of {part} is wrong")
+    file.seek(0)
+
+
+def save(contents: dict[str, Any], file: IO[bytes]) -> None:
+    """With checksums, even in a program that has turned them off."""
+    before = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        torch.save(contents, file)
+    finally:
+        torch.serialization.set_crc32_options(before)
+
+
 def require_ours(checkpoint: Any, name: str = "the checkpoint") -> dict[str, Any]:
     saved = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(saved, dict) or not isinstance(saved.get("format"), int):
@@ -97,6 +122,7 @@ def require_ours(checkpoint: Any, name: str = "the checkpoint") -> dict[str, Any
             f"{name} has format version {saved['format']}, newer than this rl_lightning reads "
             f"({FORMAT}); upgrade rl_lightning"
         )
+    formats.upgrade_checkpoint(checkpoint, saved)
     return saved
 
 
@@ -110,11 +136,13 @@ def rebuild(cls: type["Agent"], checkpoint: dict[str, Any], given: dict[str, Any
         arguments["reward"] = str(rewards.parse(arguments["reward"], files=False))
     for name, value in (arguments | given).items():
         if isinstance(value, NotStored) and name not in ONLY_FOR_TRAINING:
-            raise UsageError(f"{name} was your own code ({value.name}); pass it again as {name}=")
+            raise UsageError(
+                f"{name} was your own code or data ({value.name}); pass it again as {name}="
+            )
     kwargs = arguments.get("env_kwargs") or {}
     task = Task.rebuild(saved["task"], None if isinstance(kwargs, NotStored) else kwargs)
     if given.keys() & {"env", "env_kwargs", "max_episode_steps"}:
-        task = _given_task(task, arguments | given, "env" in given)
+        task = _given_task(task, arguments | given, "env" in given, saved["task"]["is_id"])
     agent = cls.on_task(task, arguments | given)
     try:
         agent.load_state_dict(checkpoint["state_dict"])
@@ -123,14 +151,17 @@ def rebuild(cls: type["Agent"], checkpoint: dict[str, Any], given: dict[str, Any
             f"the checkpoint's weights don't fit this {cls.__name__}: {error}"
         ) from None
     agent.reach(saved["env_steps"])
+    agent.reassign({k: x for k, x in from_stored(saved["assigned"]).items() if k not in given})
     return agent
 
 
-def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool) -> Task:
+def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, is_id: bool) -> Task:
     kwargs = arguments.get("env_kwargs")
     if isinstance(kwargs, NotStored):
-        raise UsageError(f"env_kwargs held your own code ({kwargs.name}); pass them again")
-    env = arguments["env"] if has_env else stored.require_source()
+        raise UsageError(f"env_kwargs held your own code or data ({kwargs.name}); pass them again")
+    env = arguments["env"]
+    if not has_env:
+        env = stored.name if is_id and stored.name in gym.registry else stored.require_source()
     task = Task.of(env, kwargs, arguments.get("max_episode_steps"))
     for space in ("observation_space", "action_space"):
         if task.describe()[space] != stored.describe()[space]:
@@ -151,15 +182,23 @@ def require_same_run(agent: "Agent", saved: dict[str, Any]) -> None:
     before["tensor_env"] = saved["training"]["plan"]["tensor_env"]
     if after["tensor_env"] == "auto":
         del after["tensor_env"]
-    changes = [
-        f"{name} was {before[name]!r} and is now {after[name]!r}"
-        for name in after
-        if name in before and name not in MAY_CHANGE and before[name] != after[name]
-    ]
-    if changes:
+    # A setting that the run assigned may be given as it began, or as it has become.
+    for name, value in saved["assigned"].items():
+        if name in now["assigned"] or after.get(name) == value:
+            before[name] = value
+    after = {
+        k: x for k, x in (after | now["assigned"]).items() if k not in {*MAY_CHANGE, "threshold"}
+    }
+    if changed := changes(before, after):
         raise UsageError(
-            f"can't resume with changed settings: {'; '.join(changes)}. "
+            f"can't resume with changed settings: {'; '.join(changed)}. "
             f"Only these may change: {', '.join(sorted(MAY_CHANGE))}"
+        )
+    if not agent.accept_edits and (edited := fingerprint.edits(saved["code"], agent.code)):
+        raise UsageError(
+            f"can't resume, as this has been edited since the checkpoint: {'; '.join(edited)}. "
+            "Put it back or, to mix the two versions in one run, give --accept_edits true (in "
+            "Python, set agent.accept_edits = True)"
         )
 
 
@@ -191,7 +230,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
     ) -> None:
         if "file" not in get_filesystem(path).protocol:
             return super().save_checkpoint(checkpoint, path, storage_options)
-        return write_whole(Path(path), lambda file: torch.save(checkpoint, file))
+        return write_whole(Path(path), lambda file: save(checkpoint, file))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read(path)

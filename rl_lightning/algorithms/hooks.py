@@ -14,11 +14,11 @@ from rl_lightning.algorithms.settings import (
     Count,
     Fraction,
     Natural,
-    NotStored,
     Number,
     Positive,
     Within,
 )
+from rl_lightning.algorithms.stored import NotStored
 from rl_lightning.envs.actions import Actions, native
 from rl_lightning.envs.spaces import ObservationScaling
 from rl_lightning.envs.task import Task
@@ -167,6 +167,10 @@ class Hooks(LightningModule):
         if make := self._make_optimizer:
             return make(parameters, lr=self.lr)
         return torch.optim.Adam(parameters, lr=self.lr, fused=True)
+
+    def memory_needed(self) -> tuple[int, str]:
+        """How many transitions a seed holds at once, and the settings that make it so many."""
+        return 0, ""
 
     # For use in hooks.
 

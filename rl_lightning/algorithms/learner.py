@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rl_lightning.engine import Engine, Optimizers, Population
+from rl_lightning.engine import Accelerated, Engine, Optimizers, Population
 from rl_lightning.types import Loss, UsageError
 
 
@@ -27,55 +27,124 @@ class Periodic(NamedTuple):
 
 
 class Learner:
+    """It follows what callbacks do between blocks: to settings, weights and optimizers."""
+
     def __init__(
         self,
-        objectives: Sequence[Objective],
+        objectives: Callable[[], Sequence[Objective]],
         after_update: Callable[[], None] | None,
-        periodic: Sequence[Periodic],
+        periodic: Callable[[], Sequence[Periodic]],
         optimizers: Optimizers,
         population: Population,
         engine: Engine,
     ) -> None:
-        self.objectives, self.after_update = objectives, after_update
-        self.loss_names = _names(objectives)
-        self.hooks = [functools.partial(_with_metrics, o.loss) for o in objectives]
-        self.optimizers, self.population = optimizers, population
-        self.parameters = [_trainable(objective) for objective in objectives]
-        held = {id(p) for group in optimizers.groups for p in group["params"]}
-        for name, parameters in zip(self.loss_names, self.parameters):
-            if not any(id(p) in held for p in parameters):
-                raise UsageError(f"no optimizer holds a parameter that {name} moves")
+        self.list_objectives, self.list_periodic = objectives, periodic
+        self.after_update, self.optimizers, self.population = after_update, optimizers, population
+        self.objectives, self.periodic = list(objectives()), list(periodic())
+        self.loss_names = _names(self.objectives)
+        self.hooks: list[list[Any]] = [[] for _ in self.objectives + self.periodic]  # one each
         self.steps = [
-            engine.accelerate(functools.partial(self._step, i), name, optimizers.watched)
+            engine.accelerate(
+                functools.partial(self._step, i), name, self.hooks[i], *optimizers.watched
+            )
             for i, name in enumerate(self.loss_names)
         ]
-        self.jobs: list[tuple[Callable[[], Any], int]] = []
-        for job, every in periodic:
-            run = functools.partial(self._run_job, job)
-            self.jobs.append((engine.accelerate(run, job.__name__) if every < 8 else run, every))
+        self.jobs = [  # only frequent ones repay compiling
+            (engine if every < 8 else Engine(engine.device)).accelerate(
+                functools.partial(self._run_job, hook), _name(job), hook
+            )
+            for hook, (job, every) in zip(self.hooks[len(self.steps) :], self.periodic)
+        ]
+        self.bound: dict[Accelerated, Callable[..., Any]] = {}
         self.updates = 0
         self.batch_type: Any = None
-        self.names: list[list[str]] = [[] for _ in objectives]  # of what each step returns
+        self.names: list[list[str]] = [[] for _ in self.steps]  # of what each step returns
         self.member_axes = int(population.size > 1)
+        self.is_outdated = False  # set it when a setting changes
+        self.frozen: set[Tensor] = set()
+        self._take_in()
+        for name, parameters in zip(self.loss_names, self.candidates):
+            if not (
+                parameters and self.held.intersection(parameters) | self.frozen & {*parameters}
+            ):
+                raise UsageError(f"no optimizer holds a parameter that {name} moves")
+
+    def refresh(self) -> None:
+        """Before each block."""
+        self._follow()
+        self.optimizers.refresh()
+        self.bound.clear()
+
+    def _follow(self) -> None:
+        if self.is_outdated or self._arrangement() != self.arrangement:
+            objectives, periodic = list(self.list_objectives()), list(self.list_periodic())
+            if (_names(objectives), len(periodic)) != (self.loss_names, len(self.periodic)):
+                raise UsageError(
+                    "objectives() and periodic() must list the same work all through a fit"
+                )
+            self.objectives, self.periodic, self.is_outdated = objectives, periodic, False
+            self._take_in()
+            self.optimizers.refresh()
+
+    def _arrangement(self) -> list[list[Any]]:
+        held = [id(p) for group in self.optimizers.groups for p in group["params"]]
+        return [held, [p.requires_grad for group in self.candidates for p in group]]
+
+    def _take_in(self) -> None:
+        for hook, (function, *_) in zip(self.hooks, self.objectives + self.periodic):
+            if hook != [function]:
+                hook[:] = [function]
+        self.candidates = [_moved_by(objective) for objective in self.objectives]
+        self.parameters = [tuple(p for p in group if p.requires_grad) for group in self.candidates]
+        groups = self.optimizers.groups
+        self.held = {p for group in groups for p in group["params"]}
+        trainable = dict.fromkeys(p for group in self.parameters for p in group)
+        if thawed := [p for p in trainable if p in self.frozen and p not in self.held]:
+            if len(groups) > 1:
+                raise UsageError(
+                    "a layer was unfrozen, but no optimizer holds it; give it to one with "
+                    "add_param_group"
+                )
+            groups[0]["params"] += thawed
+        self.frozen = {p for group in self.candidates for p in group if not p.requires_grad}
+        self.arrangement = self._arrangement()
 
     def _step(self, i: int, *fields: Tensor) -> tuple[Tensor, ...]:
         """One step on objective `i`. Returns its loss and its metrics."""
-        loss, metrics = self.population.map(self.hooks[i], self.batch_type(*fields))
-        if not (isinstance(loss, Tensor) and loss.ndim == self.member_axes and loss.requires_grad):
+        batch, parameters = self.batch_type(*fields), self.parameters[i]
+        loss, metrics = self.population.map(functools.partial(_with_metrics, *self.hooks[i]), batch)
+        is_number = isinstance(loss, Tensor) and loss.ndim == self.member_axes
+        if not is_number or parameters and not loss.requires_grad and not self._has_frozen_part(i):
             raise UsageError(
                 f"{self.loss_names[i]} must return one number that depends on the networks' "
                 "weights, alone or with a dict of tensors"
             )
-        self.optimizers.minimise(loss, self.parameters[i])
+        if parameters and loss.requires_grad:
+            self.optimizers.minimise(loss, parameters)
         if self.after_update and i == len(self.objectives) - 1:
-            self._run_job(self.after_update)
+            self._run_job([self.after_update])
         self.names[i] = [self.loss_names[i], *metrics]
         return tuple(map(Tensor.detach, (loss, *metrics.values())))
 
+    def _has_frozen_part(self, i: int) -> bool:
+        return len(self.parameters[i]) < len(self.candidates[i])
+
     @torch.no_grad()
-    def _run_job(self, job: Callable[[], None]) -> tuple[()]:
-        self.population.map(job)
+    def _run_job(self, hook: list[Callable[[], None]]) -> tuple[()]:
+        self.population.map(hook[0])
         return ()
+
+    def _call(self, function: Accelerated, *batch: Tensor) -> Any:
+        if run := self.bound.get(function):
+            return run(*batch)
+        # The first update is eager, as optimizers make their state on their first step.
+        is_first = not self.updates and function in self.steps
+        run = function.function if is_first else function.bind(*batch)
+        if run is function or run is function.function:
+            self.bound.clear()  # Python code is to run, and may change what the others read
+        else:
+            self.bound[function] = run
+        return run(*batch)
 
     def learn(self, block: Any, start: int, end: int) -> dict[str, Sequence[Tensor]]:
         """Run a block's updates, which are spread over env steps `start` to `end`.
@@ -85,22 +154,21 @@ class Learner:
         self.batch_type, count = type(block), len(block[0])
         columns = [(field if self.member_axes else field.squeeze(1)).unbind() for field in block]
         results: list[list[tuple[Tensor, ...]]] = [[] for _ in self.steps]
-        steps: list[Callable[..., Any]] = []
+        self.refresh()
         for u, batch in enumerate(zip(*columns)):
-            if self.updates == 0:  # eager, as optimizers make their state on their first step
-                steps = [step.function for step in self.steps]
-            elif u == 0 or self.updates == 1:
-                self.optimizers.refresh()
-                steps = [step.bind(*batch) for step in self.steps]
-            for objective, step, outputs in zip(self.objectives, steps, results):
+            for objective, step, outputs in zip(self.objectives, self.steps, results):
                 if self.updates % objective.every == 0:
-                    outputs.append(step(*batch))
+                    outputs.append(self._call(step, *batch))
             self.updates += 1
+            if self.updates == 1:
+                self.optimizers.refresh()
             before = start * count + u * (end - start)  # in 1/count of a step
-            for job, every in self.jobs:
+            for job, (_, every) in zip(self.jobs, self.periodic):
                 period = every * count
                 if not period or (before + end - start) // period > before // period:
-                    job()
+                    self._call(job)
+                    if job not in self.bound:
+                        self._follow()
         return {
             name: values
             for names, outputs in zip(self.names, results)
@@ -126,13 +194,17 @@ def _with_metrics(loss: Callable[[Any], Loss], batch: Any) -> tuple[Tensor, dict
 
 def _names(objectives: Sequence[Objective]) -> list[str]:
     """Each loss function's name, or "loss" if it has none; numbered where they repeat."""
-    names = [getattr(o.loss, "__name__", "loss").replace("<lambda>", "loss") for o in objectives]
+    names = [_name(objective.loss) for objective in objectives]
     return [
         f"{name}_{names[: i + 1].count(name)}" if names.count(name) > 1 else name
         for i, name in enumerate(names)
     ]
 
 
-def _trainable(objective: Objective) -> tuple[Tensor, ...]:
+def _name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", "loss").replace("<lambda>", "loss")
+
+
+def _moved_by(objective: Objective) -> tuple[Tensor, ...]:
     groups = [x.parameters() if isinstance(x, nn.Module) else [x] for x in objective.moves]
-    return tuple(dict.fromkeys(p for group in groups for p in group if p.requires_grad))
+    return tuple(dict.fromkeys(p for group in groups for p in group))

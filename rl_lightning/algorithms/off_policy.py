@@ -74,8 +74,12 @@ class OffPolicy(Algorithm):
         self.updates_per_step = self.updates_per_block / self.steps_per_block
         self.update_size = batch_size
 
-    def _build(self) -> None:
-        super()._build()
+    def fixed_settings(self) -> set[str]:
+        fixed = super().fixed_settings()
+        return fixed and fixed | {"gamma"}  # replay holds discounted sums
+
+    def _build(self, is_copy: bool) -> None:
+        super()._build(is_copy)
         if self.actions.continuous:
             self.add_schedule("warming_up", functools.partial(operator.gt, self.learning_starts))
 

@@ -9,9 +9,11 @@ from rl_lightning.algorithms.base import Algorithm
 from rl_lightning.algorithms.settings import Count
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import EpisodeDataset, RolloutDataset
+from rl_lightning.data.pay import Pay
 from rl_lightning.distributions import Categorical, MultiCategorical
 from rl_lightning.engine import Population
 from rl_lightning.networks import CategoricalPolicy, GaussianPolicy
+from rl_lightning.rewards import Reward
 from rl_lightning.types import EnvLike, Rollout, UsageError
 
 
@@ -57,6 +59,9 @@ class Episodic(PolicyGradient):
     @property
     def update_size(self) -> int:  # type: ignore[override]
         return self.num_envs * max(1, min(self.task.time_limit, 1_000) // 2)
+
+    def build_pay(self, reward: Reward) -> Pay:
+        return Pay(reward, lambda: self.gamma, bootstraps=False)
 
     def memory_needed(self) -> tuple[int, str]:
         return 4 * self.update_size, f"num_envs {self.num_envs:,}"

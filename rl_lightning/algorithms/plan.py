@@ -3,19 +3,23 @@
 The choices follow from the settings alone, never from a timing, so a run can be repeated.
 """
 
+import functools
 import itertools
+import logging
 import math
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import psutil
 import torch
 
-from rl_lightning.engine import can_compile
+from rl_lightning.engine import why_not_compile
 from rl_lightning.types import UsageError
 
 if TYPE_CHECKING:
     from rl_lightning.algorithms.base import Algorithm
     from rl_lightning.algorithms.hooks import Hooks
+
+log = logging.getLogger(__name__)
 
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 
@@ -34,7 +38,11 @@ def choose(agent: "Algorithm", device: torch.device, earlier: Plan | None = None
     compile = agent.compile_mode
     if compile == "auto":
         compile = earlier.compile if earlier else repays_compiling(agent, device)
-    compile = compile and can_compile(device)
+    if compile and (cause := why_not_compile(device)):
+        if agent.compile_mode is True:
+            raise UsageError(f"compile is true, but {cause}; with false or auto it runs eagerly")
+        _say_once(f"Running eagerly, which is slower: {cause}.")
+        compile = False
     tensor_env = earlier.tensor_env if earlier else agent.tensor_env
     if tensor_env == "auto":
         is_faster = compile or agent.seeds * agent.num_envs >= BATCH_FOR_TENSOR_ENVS
@@ -42,10 +50,21 @@ def choose(agent: "Algorithm", device: torch.device, earlier: Plan | None = None
     return Plan(compile, tensor_env)
 
 
-def repays_compiling(agent: "Algorithm", device: torch.device, steps: float = math.inf) -> bool:
-    """Within the budget or, if fewer, `steps`? It saves eager calls' overhead, not arithmetic."""
+@functools.cache
+def _say_once(message: str) -> None:
+    log.warning(message)
+
+
+def most_steps(agent: "Hooks") -> int:
+    """The budget in env steps, if every episode ran to its time limit."""
+    by_episodes = (agent.total_episodes or 0) * agent.task.time_limit
+    return min(filter(None, [agent.total_steps, by_episodes, 2**53]))
+
+
+def repays_compiling(agent: "Algorithm", device: torch.device) -> bool:
+    """It saves eager calls' overhead, not arithmetic."""
     by_episodes = (agent.total_episodes or math.inf) * min(agent.task.time_limit, 1_000) * 0.75
-    steps = min(steps, agent.total_steps or math.inf, by_episodes)
+    steps = min(agent.expected_steps or math.inf, agent.total_steps or math.inf, by_episodes)
     acts = steps / agent.num_envs
     if agent.eval_every:
         acts += steps / agent.eval_every * min(agent.task.time_limit, 500)
@@ -86,7 +105,17 @@ def require_room_for_networks(agent: "Hooks") -> None:
     _require_memory(4 * weights * copies * agent.seeds, what, torch.device("cpu"))
 
 
-def require_room_for_data(agent: "Algorithm", device: torch.device) -> None:
+def require_room_somewhere(agent: "Hooks") -> None:
+    """Before the device is known, and before the networks of thousands of seeds are built."""
+    try:
+        require_room_for_data(agent, torch.device("cpu"))
+    except UsageError:
+        if not torch.cuda.is_available():
+            raise
+        require_room_for_data(agent, torch.device("cuda"))
+
+
+def require_room_for_data(agent: "Hooks", device: torch.device) -> None:
     transitions, settings = agent.memory_needed()
     size = 4 * (2 * agent.obs_size + agent.actions.size + 4) * transitions * agent.seeds
     _require_memory(size, f"{settings} for {agent.seeds:,} seed(s)", device)

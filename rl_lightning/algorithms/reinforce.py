@@ -6,7 +6,9 @@ from torch import Tensor
 
 from rl_lightning.algorithms.on_policy import Episodic
 from rl_lightning.algorithms.settings import NonNegative, Positive
+from rl_lightning.data.pay import Pay
 from rl_lightning.functional import discounted_returns, standardize
+from rl_lightning.rewards import Reward
 from rl_lightning.types import EnvLike, Loss, Rollout
 
 
@@ -45,6 +47,11 @@ class REINFORCE(Episodic):
         super().build_networks()
         if self.baseline:
             self.critic = self.mlp(self.obs_size, 1)
+
+    def build_pay(self, reward: Reward) -> Pay:
+        # Standardising an episode's returns would keep its potentials from cancelling.
+        pay = super().build_pay(reward)
+        return pay.without_potentials() if self.normalize_returns else pay
 
     def prepare(self, rollout: Rollout) -> Steps:
         done = rollout.terminated | rollout.truncated

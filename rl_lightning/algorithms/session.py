@@ -1,5 +1,6 @@
 """Everything that one call of `Trainer.fit` needs and that must survive a resume."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,9 +15,10 @@ from rl_lightning.algorithms.curves import Curves
 from rl_lightning.algorithms.finite import FiniteCheck
 from rl_lightning.algorithms.hooks import Hooks
 from rl_lightning.algorithms.learner import Learner
+from rl_lightning.algorithms.optimizer_state import OptimizerState
 from rl_lightning.algorithms.rates import Rates
 from rl_lightning.data.collector import Collector
-from rl_lightning.engine import Engine, Optimizers, Population, RandomStream
+from rl_lightning.engine import Engine, Optimizers, Population, RandomStream, native_kernels
 from rl_lightning.envs.adapter import GymnasiumEnvs
 from rl_lightning.envs.batched import Envs
 from rl_lightning.envs.tensor import TensorEnvs
@@ -34,13 +36,17 @@ EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
 class Session:
     """Callbacks find it as `agent.session`. An epoch lasts from one evaluation to the next."""
 
-    def __init__(self, agent: "Algorithm", saved: dict[str, Any] | None) -> None:
+    def __init__(
+        self, agent: "Algorithm", saved: dict[str, Any] | None, earlier: "Session | None"
+    ) -> None:
+        """It goes on from a checkpoint's `saved` state, or from an `earlier` fit of this agent."""
+        saved = earlier.state_dict() if earlier else saved
         self.agent, self.started, self.seconds_before = agent, time.perf_counter(), 0.0
         device, trainer = agent.device, agent.trainer
         plan.require_room_for_data(agent, device)
         assert isinstance(agent.reward, Reward)
         self.plan = plan.choose(agent, device, plan.Plan(**saved["plan"]) if saved else None)
-        self.engine = Engine(device, self.plan.compile, [agent, *agent.reward.weights])
+        self.engine = Engine(device, self.plan.compile, [agent], agent.compile_mode is True)
         self.population = Population(agent, agent.seeds)
         self.random = RandomStream(agent.seed, 2, device=device)
         self.collector = Collector(
@@ -48,8 +54,7 @@ class Session:
             envs=self._make_envs(),
             actions=agent.actions,
             scale=agent.obs_scaling,
-            reward=agent.reward,
-            gamma=agent.gamma,
+            pay=agent.build_pay(agent.reward),
             engine=self.engine,
             random=self.random,
             first_seed=agent.seed,
@@ -57,12 +62,14 @@ class Session:
         )
         self.episodes = self.collector.episodes
         self.dataset = agent.build_dataset(self.collector, self.population)
-        self.rates = Rates(trainer, agent.lr_decay_steps, agent.lr_final_factor)
+        decay = (agent.lr_decay_steps, agent.lr_final_factor, plan.most_steps(agent))
+        self.rates = Rates(trainer, *decay)
+        self.optimizer_state = OptimizerState(agent, trainer.optimizers)
         self.learner = Learner(
-            agent.objectives(),
+            agent.objectives,
             None if type(agent).after_update is Hooks.after_update else agent.after_update,
-            agent.periodic(),
-            Optimizers(trainer.optimizers, self.engine, agent.seeds, agent.max_grad_norm),
+            agent.periodic,
+            Optimizers(trainer.optimizers, self.engine, agent.seeds, lambda: agent.max_grad_norm),
             self.population,
             self.engine,
         )
@@ -71,19 +78,33 @@ class Session:
         self.best = Best(agent, agent.seeds)
         self.curves = Curves(trainer.loggers, self.episodes, agent.seeds)
         self.log_every = max(LOG_EVERY, 8 * self.dataset.block_steps)
-        self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
         self.steps = self.steps_before = 0  # at the end and the start of the latest block
         self.metrics: dict[str, Sequence[Tensor]] = {}
         self.finite = FiniteCheck(agent.seed, agent.seeds, agent.check_finite)
         self.returns: dict[int, np.ndarray] = {}  # of the present weights, by number of episodes
         self.seconds: float | None = None  # set when the fit has ended
+        if earlier:
+            self.dataset.take_over(earlier.dataset)
+            self.optimizer_state.at_first = earlier.optimizer_state.at_first
         if saved:
             self.load_state_dict(saved)
+        self.follow_settings()
         agent.reach(self.steps)
         self._show_to_monitors()
-        self.threads_before = torch.get_num_threads()
+        self.restore = contextlib.ExitStack()  # what it changes in the process
+        self.restore.callback(torch.set_num_threads, torch.get_num_threads())
+        self.restore.callback(torch.set_flush_denormal, False)
+        self.restore.enter_context(native_kernels.only(device))
         torch.set_num_threads(plan.threads(agent))
         torch.set_flush_denormal(True)  # Adam's averages decay into them, and they are slow
+
+    def follow_settings(self) -> None:
+        """Pass on the settings that may be assigned during a fit."""
+        agent = self.agent
+        self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
+        self.finite.enabled = self.episodes.check_finite = agent.check_finite
+        self.rates.extend(plan.most_steps(agent))
+        self.learner.is_outdated = True
 
     def _make_envs(self) -> Envs:
         agent, task = self.agent, self.agent.task
@@ -161,17 +182,29 @@ class Session:
             score = torch.tensor(np.median(self.best.scores[-1]))
             self.agent.trainer.callback_metrics["eval/return"] = score
 
-    def evaluate(self, episodes: int, members: np.ndarray | None = None) -> np.ndarray:
+    def evaluate(self, episodes: int) -> np.ndarray:
         """True returns `[S, episodes]` of the present greedy policies, on the selection starts."""
-        if episodes in self.returns:
-            return self.returns[episodes]
-        evaluator = self.evaluators[episodes != self.agent.eval_episodes]
+        if episodes not in self.returns:
+            self.verify(only_users=True)
+            self.returns[episodes] = self.play(episodes, SELECTION_STARTS)
+        return self.returns[episodes]
+
+    def play(
+        self, episodes: int, first_start: int, members: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The same from any starts. They mean nothing for seeds that `members` leaves out."""
+        is_regular = (episodes, first_start) == (self.agent.eval_episodes, SELECTION_STARTS)
         with self.agent.greedy_mode():
-            returns = evaluator.returns(episodes, SELECTION_STARTS, members).numpy()
-        self.finite.require(torch.from_numpy(returns), "the env's reward in evaluation", self.steps)
-        if members is None:
-            self.returns[episodes] = returns
-        return returns
+            returns = self.evaluators[not is_regular].returns(episodes, first_start, members)
+            self.engine.verify(only_users=True)
+        self.finite.require(returns, "the env's reward in evaluation", self.steps)
+        return returns.numpy()
+
+    def verify(self, only_users: bool = False) -> None:
+        """Raise if compiled code has missed a change. Built-in code can wait for a checkpoint."""
+        if self.engine.compile and self.seconds is None:
+            self.learner.refresh()
+            self.engine.verify(only_users)
 
     def check(self) -> None:
         """Raise if anything since the last check was not finite."""
@@ -186,8 +219,8 @@ class Session:
             "random": self.random.state,
             "data": self.dataset.save(),
             "updates": self.learner.updates,
-            "optimizers": [o.state_dict() for o in self.learner.optimizers.optimizers],
-            "schedulers": self.rates.state_dict(),
+            **self.optimizer_state.state_dict(),
+            "rates": self.rates.state_dict(),
             "best": self.best.state_dict(),
             "curves": self.curves.state_dict(),
             "train_seconds": self.train_seconds,
@@ -199,20 +232,18 @@ class Session:
         self.dataset.restore(state["data"])
         self.steps = self.steps_before = int(self.collector.steps.min())
         self.learner.updates = state["updates"]
-        for optimizer, saved in zip(self.learner.optimizers.optimizers, state["optimizers"]):
-            optimizer.load_state_dict(saved)
-        self.rates.load_state_dict(state["schedulers"])
+        self.learner.frozen |= self.optimizer_state.load_state_dict(state)
+        self.rates.load_state_dict(state["rates"], self.steps)
         self.best.load_state_dict(state["best"])
         self.curves.load_state_dict(state["curves"], self.steps)
         self.seconds_before = state["train_seconds"]
 
     def close(self) -> None:
-        if self.seconds is not None:
-            return
-        self.seconds = self.train_seconds
-        torch.set_num_threads(self.threads_before)
-        torch.set_flush_denormal(False)
-        self.agent.eval()
-        self.collector.envs.close()
+        """Callbacks may still evaluate as training ends, so it is called again after them."""
+        if self.seconds is None:
+            self.seconds = self.train_seconds
+            self.agent.eval()
+            self.restore.close()
+            self.collector.envs.close()
         for evaluator in self.evaluators:
             evaluator.close()

@@ -1,4 +1,4 @@
-"""Constructor arguments: their allowed ranges, their checking, and their stored form.
+"""Constructor arguments: their allowed ranges and their checking.
 
 An argument annotated with one of these types is checked before `__init__` runs, in any subclass.
 """
@@ -6,7 +6,6 @@ An argument annotated with one of these types is checked before `__init__` runs,
 import contextlib
 import inspect
 import math
-import os
 import sys
 import types
 import typing
@@ -17,6 +16,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from rl_lightning.algorithms.stored import NotStored
 from rl_lightning.types import UsageError
 
 
@@ -37,16 +37,6 @@ Fraction = Annotated[float, Within("a number from 0 to 1", 0, 1)]
 Rate = Annotated[float, Within("a number above 0, at most 1", TINY, 1)]
 
 
-@dataclass(frozen=True)
-class NotStored:
-    """Stands for an argument that was the user's code, which checkpoints name but never hold."""
-
-    name: str
-
-    def __str__(self) -> str:
-        return self.name
-
-
 def checked(
     init: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> inspect.BoundArguments:
@@ -54,12 +44,16 @@ def checked(
     signature = inspect.signature(init)
     bound = signature.bind(None, *args, **kwargs)
     for name, value in bound.arguments.items():
-        hint = signature.parameters[name].annotation
-        try:
-            bound.arguments[name] = value if isinstance(value, NotStored) else _fit(value, hint)
-        except ValueError as expected:
-            raise UsageError(f"{name} must be {expected}, not {value!r}") from None
+        bound.arguments[name] = fitted(name, value, signature.parameters[name].annotation)
     return bound
+
+
+def fitted(name: str, value: Any, hint: Any) -> Any:
+    """A setting's value as its annotation wants it, or an error that names it."""
+    try:
+        return value if isinstance(value, NotStored) else _fit(value, hint)
+    except ValueError as expected:
+        raise UsageError(f"{name} must be {expected}, not {value!r}") from None
 
 
 class ConstructorCall:
@@ -142,27 +136,3 @@ def _fit(value: Any, hint: Any) -> Any:
     if isinstance(value, str | int | np.bool_ | None) and value in options:
         return options[options.index(value)]
     raise ValueError(" or ".join(map(repr, options)))
-
-
-def to_stored(value: Any) -> Any:
-    """`value` in the few types that a checkpoint loaded with `weights_only` can hold."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if type(value) in (bool, int, float, str, type(None)):
-        return value
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, list | tuple):
-        return [to_stored(item) for item in value]
-    if isinstance(value, dict):
-        return {to_stored(key): to_stored(item) for key, item in value.items()}
-    name = value.name if isinstance(value, NotStored) else getattr(value, "__name__", None)
-    return {"not stored": name or type(value).__name__}
-
-
-def from_stored(value: Any) -> Any:
-    """A stored argument, or `NotStored` if any part of it was code."""
-    if isinstance(value, dict) and "not stored" in value:
-        return NotStored(value["not stored"])
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return next((x for x in map(from_stored, items) if isinstance(x, NotStored)), value)

@@ -1,5 +1,6 @@
 """`episodes.csv`: a row for each training episode."""
 
+import csv
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ class EpisodesCsv(Callback):
     def on_train_start(self, trainer: Trainer, agent: Any) -> None:
         self.path = Path(trainer.log_dir or ".", "episodes.csv")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(",".join(agent.session.episodes.columns) + "\n", encoding="utf-8")
+        with self.path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerow(agent.session.episodes.columns)
         self.written = 0
         self._append(agent)
 

@@ -118,7 +118,7 @@ def _read(argv: Sequence[str]) -> tuple[dict[str, Any], Path | None, bool]:
     given |= parser.typed(rest)
     only_print = given.pop("print_config", False)
     require_known(beneath, set(parser.names) - {"config", "resume"}, f"in {file}")
-    settings = layered(beneath, given)
+    settings = layered(config.completed(beneath, given), given)
     if isinstance(grid := settings.get("grid"), dict):
         require_known(grid, {*parser.names, "reward"}, "in the grid")
     if settings.get("env") is None or "rewards" not in settings:
@@ -174,7 +174,9 @@ def _config(file: Path, given: dict[str, Any]) -> dict[str, Any]:
     """A study's config, or one written for `train`. `--grid` and `--rewards` beat it."""
     settings = {k: v for k, v in config.read(file).items() if k not in given.get("grid", ())}
     if "reward" in settings:
-        settings.setdefault("rewards", [settings.pop("reward")])
+        reward = {"reward": settings.pop("reward")}
+        if "rewards" not in settings | given:
+            settings["rewards"] = list(config.completed(reward, {}).values())
     for name, reason in ONLY_FOR_TRAIN.items():
         if settings.pop(name, None):
             print(f"A study doesn't use the {name} in {file}: {reason}.", file=sys.stderr)

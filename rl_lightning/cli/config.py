@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from rl_lightning.algorithms.stored import ABSENT, PLAIN, placeholder, plain
 from rl_lightning.types import UsageError
 
 MAX_BYTES = 2**20
@@ -59,6 +60,42 @@ def read(path: str | Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise UsageError(f"the config {path} must be lines of `name: value`")
     return settings
+
+
+def sayable(value: Any, depth: int = 0) -> Any:
+    """Settings for `write`. What YAML would give back as something else is only named."""
+    if type(value) is dict and all(type(key) in PLAIN for key in value):
+        return {key: sayable(item, depth + 1) for key, item in value.items()}
+    if type(value) is list or type(value) is tuple and depth == 1:  # as a flag would give it
+        items = [sayable(item, depth + 1) for item in value]
+        return placeholder(value) if ABSENT in str(items) else items
+    return value if type(value) in PLAIN else placeholder(value)
+
+
+def completed(
+    settings: dict[str, Any], given: dict[str, Any], *in_python: dict[str, Any], prefix: str = ""
+) -> dict[str, Any]:
+    """A config's settings, with the Python objects that it only names; or a request for one."""
+    whole = {}
+    for name, value in settings.items():
+        offered = [source[name] for source in in_python if name in source]
+        same = [x for x in offered if value in (placeholder(x), plain(x))]
+        typed = given.get(name)
+        if same:
+            whole[name] = same[0]
+        elif not isinstance(value, dict):
+            whole[name] = value
+        elif ABSENT not in value:
+            inner = (x for x in offered if isinstance(x, dict))
+            whole[name] = completed(
+                value, typed if isinstance(typed, dict) else {}, *inner, prefix=f"{name}."
+            )
+        elif name not in given:
+            raise UsageError(
+                f"{prefix}{name} was a Python object ({value[ABSENT]}), which a config can't hold; "
+                "run the script that gave it, or give it again"
+            )
+    return whole
 
 
 def write(settings: dict[str, Any]) -> str:

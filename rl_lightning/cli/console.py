@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from rl_lightning import quiet
-from rl_lightning.types import NonFiniteError, UsageError, WriteError
+from rl_lightning.types import NonFiniteError, StaleTraceError, UsageError, WriteError
 
 
 @contextlib.contextmanager
@@ -17,7 +17,7 @@ def tidy() -> Iterator[None]:
     try:
         with quiet.libraries(), logging_redirect_tqdm([logging.getLogger("rl_lightning")]):
             yield
-    except (UsageError, NonFiniteError, WriteError) as error:
+    except (UsageError, NonFiniteError, StaleTraceError, WriteError) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         raise SystemExit(2 if isinstance(error, UsageError) else 1) from None
     except KeyboardInterrupt:

@@ -9,12 +9,12 @@ import docstring_parser
 from jsonargparse import ArgumentParser
 
 from rl_lightning.cli import config
+from rl_lightning.recipes.recipe import BUDGETS
 from rl_lightning.types import UsageError
 from rl_lightning.user_code import suggest
 
 ONLY_IN_PYTHON = {"network", "optimizer"}
 TEXT = {"env", "reward", "log_dir", "config", "resume", "algorithm"}
-BUDGETS = {"total_steps", "total_episodes"}
 
 
 class Flag(NamedTuple):

@@ -1,14 +1,13 @@
 """One training run, in a run folder."""
 
+import contextlib
 import inspect
-import json
 import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -16,18 +15,11 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rl_lightning import callbacks as ours
-from rl_lightning import user_code
+from rl_lightning import locks, user_code
 from rl_lightning.algorithms import Algorithm, checkpoint, plan, trainer_options
-from rl_lightning.algorithms.settings import (
-    Count,
-    NonNegative,
-    NotStored,
-    Number,
-    from_stored,
-    to_stored,
-)
+from rl_lightning.algorithms.settings import Count, NonNegative, Number
 from rl_lightning.callbacks.media_callback import MediaCallback
-from rl_lightning.cli import config, folders
+from rl_lightning.cli import config, folders, summary
 from rl_lightning.cli.flags import ONLY_IN_PYTHON, require_known
 from rl_lightning.rewards.text import anchor
 from rl_lightning.types import UsageError
@@ -60,7 +52,7 @@ class Run:
         Args:
             accelerator: cpu or gpu; "auto" takes the faster one for the job.
             log_dir: Where run folders go.
-            stop_when_solved: Stop once 100 greedy episodes pass the threshold.
+            stop_when_solved: Stop once fresh greedy episodes show that the threshold is reached.
             threshold: The true return that counts as solved; the env's own by default.
             expected_steps: When the task is usually solved; it tells "auto" whether to compile.
             media: Make GIFs and plots.
@@ -77,14 +69,13 @@ class Run:
         for name in self.trainer.keys() & SET_BY_THE_RUN:
             raise UsageError(f"trainer.{name} is set by the run itself; use {SET_BY_THE_RUN[name]}")
 
-    def settle(self, agent: Algorithm) -> str:
+    def settle(self, agent: Algorithm, earlier: plan.Plan | None = None) -> str:
         """Make the choices left to "auto". Returns YAML that repeats the run, less any code."""
         device = plan.device(self.accelerator, agent)
         hardware = torch.device("cuda" if device == "gpu" else "cpu")
-        if agent.compile_mode == "auto" and self.stop_when_solved and self.expected_steps:
-            agent.compile_mode = plan.repays_compiling(agent, hardware, self.expected_steps)
-        settings = {k: v for k, v in agent.arguments.items() if k not in ONLY_IN_PYTHON}
-        chosen = plan.choose(agent, hardware)._asdict()
+        agent.expected_steps = self.expected_steps if self.stop_when_solved else None
+        settings = {k: v for k, v in agent.arguments.items() if k not in ONLY_IN_PYTHON or v}
+        chosen = plan.choose(agent, hardware, earlier)._asdict()
         settings |= {name: chosen[name] for name in chosen.keys() & settings}
         if isinstance(settings.get("reward"), str):
             settings["reward"] = anchor(settings["reward"])
@@ -92,10 +83,7 @@ class Run:
             settings["env"] = user_code.absolute(settings["env"])
         own = {k: v for k, v in vars(self).items() if k != "log_dir"} | {"accelerator": device}
         first = {"algorithm": type(agent).__name__} | {k: None for k in ("env",) if k in settings}
-        stored = to_stored(first | settings | own)
-        return config.write(
-            {k: v for k, v in stored.items() if not isinstance(from_stored(v), NotStored)}
-        )
+        return config.write(config.sayable(first | settings | own))
 
     def fit(
         self,
@@ -104,33 +92,31 @@ class Run:
         extra: Sequence[Callback],
         resume: Path | None,
         command: Sequence[str],
+        source: str,
     ) -> Path:
         """Train, and return the run's folder. Nothing is written until every setting has passed."""
         callbacks = self._callbacks(agent, extra)
         trainer = self._trainer(plan.device(self.accelerator, agent), callbacks)
         trainer_options.check(trainer)
         plan.require_room_for_data(agent, trainer.strategy.root_device)
-        text, last, steps = self.settle(agent), None, 0
+        last, steps, earlier = _resumed_from(resume, agent) if resume else (None, 0, None)
+        text = self.settle(agent, earlier)
         if resume:
-            if (resume / "checkpoints/last.ckpt").exists():
-                last = resume / "checkpoints/last.ckpt"
-                saved = checkpoint.read(last)[checkpoint.KEY]
-                checkpoint.require_same_run(agent, saved)
-                steps = saved["env_steps"]
-                del saved
             checkpoint.write_whole(resume / "config.yaml", lambda file: file.write(text.encode()))
         folder = resume or folders.create(self.log_dir, name, {"config.yaml": text})
-        # A killed run may have logged past its checkpoint; TensorBoard drops those points.
-        purge = {"purge_step": steps + 1} if resume else {}
-        trainer.logger = TensorBoardLogger(folder, "", "", default_hp_metric=False, **purge)  # type: ignore[arg-type]
-        try:
-            trainer.fit(agent, ckpt_path=last, weights_only=True)
-        except ours.Interrupted:
-            again = shlex.join([*command, "--resume", str(folder)])
-            print(f"Saved at step {agent.env_steps:,}. Resume with: {again}", file=sys.stderr)
-            raise
         solved = next((c for c in callbacks if isinstance(c, ours.StopWhenSolved)), None)
-        print(f"{_summarise(agent, solved, folder)} Files: {folder}")
+        with contextlib.nullcontext() if resume else locks.only_writer(folder):
+            print(summary.opening(agent, source, solved), flush=True)
+            # A killed run may have logged past its checkpoint; TensorBoard drops those points.
+            purge = {"purge_step": steps + 1} if resume else {}
+            trainer.logger = TensorBoardLogger(folder, "", "", default_hp_metric=False, **purge)  # type: ignore[arg-type]
+            try:
+                trainer.fit(agent, ckpt_path=last, weights_only=True)
+            except ours.Interrupted:
+                again = shlex.join([*command, "--resume", str(folder)])
+                print(f"Saved at step {agent.env_steps:,}. Resume with: {again}", file=sys.stderr)
+                raise
+            print(f"{summary.closing(agent, solved, folder)} Files: {folder}")
         return folder
 
     def _callbacks(self, agent: Algorithm, extra: Sequence[Callback]) -> list[Callback]:
@@ -167,27 +153,16 @@ class Run:
             raise UsageError(f"the Trainer refuses {self.trainer}: {error}") from None
 
 
-def _summarise(agent: Algorithm, solved: ours.StopWhenSolved | None, folder: Path) -> str:
-    """Write `summary.json`, and return the result in words."""
-    returns = agent.best().score().mean(1)
-    solved_at = solved.solved_at if solved else [None] * agent.seeds
-    summary = {
-        "env_steps": agent.env_steps,
-        "episodes": int(agent.session.episodes.counts().min()),
-        "train_seconds": round(agent.session.train_seconds, 3),
-        "solved_at": solved_at,
-        "eval_return": returns.tolist(),
-    }
-    text = json.dumps(summary, indent=2) + "\n"
-    checkpoint.write_whole(folder / "summary.json", lambda file: file.write(text.encode()))
-    steps = [n for n in solved_at if n is not None]
-    if agent.seeds > 1:
-        result = f"{len(steps)} of {agent.seeds} seeds solved in {agent.env_steps:,} steps"
-        score = f"median best return {np.median(returns):.1f}"
-    else:
-        result = (
-            f"Solved at step {steps[0]:,}" if steps else f"Not solved in {agent.env_steps:,} steps"
+def _resumed_from(folder: Path, agent: Algorithm) -> tuple[Path | None, int, plan.Plan | None]:
+    """The checkpoint, its step and its plan, if this agent can go on from it; or from the start."""
+    last, best = folder / "checkpoints/last.ckpt", folder / "checkpoints/best.ckpt"
+    if last.exists():
+        saved = checkpoint.read(last, mmap=True)[checkpoint.KEY]
+        checkpoint.require_same_run(agent, saved)
+        return last, saved["env_steps"], plan.Plan(**saved["training"]["plan"])
+    if best.exists() or (folder / "summary.json").exists():
+        raise UsageError(
+            f"{last} is gone, so this run can't go on, and starting it again here would replace "
+            f"its results; start a new one with --config {folder / 'config.yaml'}"
         )
-        score = f"best return {returns[0]:.1f}"
-    result = result if solved else f"Trained for {agent.env_steps:,} steps"
-    return f"{result} ({summary['train_seconds']:.1f} s); {score} over 100 fresh episodes."
+    return None, 0, None

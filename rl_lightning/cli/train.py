@@ -1,18 +1,19 @@
 """`main`, which turns any algorithm into a script, and `rl-lightning train`."""
 
+import contextlib
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback
 
-from rl_lightning import algorithms, recipes
+from rl_lightning import algorithms, locks, recipes
 from rl_lightning.algorithms import Algorithm
-from rl_lightning.algorithms.settings import checked
+from rl_lightning.algorithms.settings import checked, fitted
 from rl_lightning.cli import config, console
-from rl_lightning.cli.flags import Flag, Parser, flags_of, layered, require_known
+from rl_lightning.cli.flags import ONLY_IN_PYTHON, Flag, Parser, flags_of, layered, require_known
 from rl_lightning.cli.run import Run
 from rl_lightning.recipes import Recipe
 from rl_lightning.types import UsageError
@@ -24,6 +25,7 @@ gc.freeze()
 SOURCES = {
     "config": Flag(None, "A YAML file of these settings. It replaces the tuned recipe."),
     "resume": Flag(None, "A run folder to continue."),
+    "accept_edits": Flag(False, "Resume although the reward, env or algorithm has been edited."),
 }
 MAIN_FLAGS = [
     *("reward", "total_steps", "seed", "seeds", "accelerator", "lr", "hidden_sizes"),
@@ -69,7 +71,7 @@ def train(argv: Sequence[str]) -> None:
         algorithm, env = algorithms.find(words[0]), words[1]
         name = f"{algorithm.__name__.lower()}_{env.rpartition(':')[2]}"
         recipe, command = recipes.find(algorithm, env), ["rl-lightning", "train", *words]
-        _train(algorithm, [f"--env={env}", *argv[2:]], {}, recipe, (), name, command)
+        _train(algorithm, [f"--env={env}", *argv[2:]], {}, recipe, (), name, command, {"reward"})
 
 
 def _parser(algorithm: type[Algorithm], tuned: dict[str, Any], command: str) -> Parser:
@@ -95,30 +97,51 @@ def _train(
     callbacks: Sequence[Callback],
     name: str,
     command: list[str],
+    not_from_recipe: Collection[str] = (),
 ) -> Algorithm:
-    tuned = recipe.settings | recipe.run if recipe else {}
+    def of_recipe(flags: dict[str, Any]) -> dict[str, Any]:
+        tuned = recipe.beneath(flags) | recipe.run if recipe else {}
+        return {key: value for key, value in tuned.items() if key not in not_from_recipe}
+
     defaults = ({"env": recipe.env} if recipe else {}) | defaults
-    parser = _parser(algorithm, defaults | tuned, " ".join([Path(command[0]).name, *command[1:]]))
+    usage = " ".join([Path(command[0]).name, *command[1:]])
+    parser = _parser(algorithm, defaults | of_recipe({}), usage)
     given = parser.typed(argv)
-    file, resume, only_print = (given.pop(k, None) for k in ("config", "resume", "print_config"))
+    file, resume, accept_edits = (given.pop(key, None) for key in SOURCES)
+    only_print = given.pop("print_config", None)
     if resume:
         if file or "log_dir" in given:
             raise UsageError("--resume keeps the run's own config and folder; drop the other flag")
         resume = Path(resume).expanduser()
         if not (file := resume / "config.yaml").is_file():
             raise UsageError(f"{resume} is no run folder: it has no config.yaml")
-    if file:
-        tuned = read_config(file, algorithm, set(parser.names) - SOURCES.keys())
-    settings = layered(defaults, tuned, given)
-    options = {key: settings.pop(key) for key in flags_of(Run).keys() & settings}
-    run = Run(**checked(Run.__init__, (), options).kwargs)
-    if "env" in parser.names and settings.get("env") is None:
-        raise UsageError("name an environment with --env")
-    agent = algorithm(**settings)
-    if only_print:
-        print(run.settle(agent), end="")
-    else:
-        run.fit(agent, name, callbacks, resume, command)
+    elif accept_edits:
+        raise UsageError("--accept_edits goes with --resume")
+    with locks.only_writer(resume) if resume and not only_print else contextlib.nullcontext():
+        tuned = of_recipe(given)
+        source = f"the recipe {recipes.name_of(recipe)}" if recipe else "no recipe"
+        if file:
+            known = {*parser.names, *ONLY_IN_PYTHON} - SOURCES.keys()
+            in_python = (
+                defaults,
+                tuned,
+                {k: flag.default for k, flag in flags_of(algorithm).items()},
+            )
+            tuned = config.completed(read_config(file, algorithm, known), given, *in_python)
+            source = f"no recipe, but {file}"
+            if resume and tuned.get("compile") and (resume / "checkpoints/last.ckpt").exists():
+                tuned["compile"] = "auto"  # which goes on as it did, on a machine that can
+        settings = layered(defaults, tuned, given)
+        options = {key: settings.pop(key) for key in flags_of(Run).keys() & settings}
+        run = Run(**checked(Run.__init__, (), options).kwargs)
+        if "env" in parser.names and settings.get("env") is None:
+            raise UsageError("name an environment with --env")
+        agent = algorithm(**settings)
+        agent.accept_edits = fitted("accept_edits", accept_edits or False, bool)
+        if only_print:
+            print(run.settle(agent), end="")
+        else:
+            run.fit(agent, name, callbacks, resume, command, source)
     return agent
 
 

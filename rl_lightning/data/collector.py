@@ -1,35 +1,20 @@
-"""Playing the envs, and paying each step the reward that the agent learns from."""
+"""Playing the envs, and turning their rows into steps to learn from."""
 
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
 
 from rl_lightning.data.episodes import EpisodeLog
+from rl_lightning.data.pay import Pay, in_env_units
 from rl_lightning.engine import Engine, RandomStream
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.batched import Envs, unpack
-from rl_lightning.envs.spaces import unflatten
 from rl_lightning.envs.task import Task
-from rl_lightning.rewards import Reward
-from rl_lightning.rewards.builtin import MEASURES
+from rl_lightning.rewards.builtin import MEASURES, is_built_in
 from rl_lightning.types import Transition, map_tensors
-
-
-def in_env_units(t: Transition, space: gym.Space, actions: Actions) -> Transition:
-    """Stored steps as rewards see them: raw observations, and actions as the env took them."""
-    return t._replace(
-        obs=unflatten(space, t.obs), action=actions(t.action), next_obs=unflatten(space, t.next_obs)
-    )
-
-
-def made_up_steps(task: Task, actions: Actions, count: int = 7) -> Transition:
-    """Steps of the right types and shapes, on which to try a reward before any env is played."""
-    rows = torch.rand(count, 2 * task.obs_size + actions.size + 3, generator=torch.Generator())
-    return in_env_units(unpack(rows, actions), task.observation_space, actions)
 
 
 class Collector:
@@ -41,17 +26,17 @@ class Collector:
         envs: Envs,
         actions: Actions,
         scale: Callable[[Tensor], Tensor],
-        reward: Reward,
-        gamma: float,
+        pay: Pay,
         engine: Engine,
         random: RandomStream,
         first_seed: int,
         check_finite: bool,
     ) -> None:
         self.task, self.envs, self.actions, self.scale = task, envs, actions, scale
-        self.reward, self.gamma, self.engine, self.random = reward, gamma, engine, random
+        self.pay, self.engine, self.random = pay, engine, random
+        self.is_built_in = is_built_in(pay.reward)
         self.measures = MEASURES.get(task.name, {})
-        extras = [*self.measures, *(f"reward/{name}" for name in reward.names)]
+        extras = [*self.measures, *(f"reward/{name}" for name in pay.reward.names)]
         self.episodes = EpisodeLog(envs.shape, first_seed, extras, check_finite, engine.device)
         self.steps = np.zeros(envs.shape[0], np.int64)  # for each seed
 
@@ -66,19 +51,34 @@ class Collector:
         self.steps += valid.sum((0, 2)).numpy(force=True)
         return rows, valid
 
-    def score(self, rows: Tensor, valid: Tensor | None = None) -> tuple[Transition, Tensor]:
+    def users_pay(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """What a user's reward pays for these rows, to be handed to `score`; else nothing.
+
+        It is never compiled: it runs once a block, and a curriculum may change it in each.
+        """
+        if self.is_built_in:
+            return ()
+        steps = self._as_rewards_see(unpack(rows.flatten(0, 2), self.actions))
+        return (self.pay.shares(steps).unflatten(0, rows.shape[:3]),)
+
+    def _as_rewards_see(self, t: Transition) -> Transition:
+        return in_env_units(t, self.task.observation_space, self.actions)
+
+    def score(
+        self, rows: Tensor, *paid: Tensor, valid: Tensor | None = None
+    ) -> tuple[Transition, Tensor]:
         """The steps as hooks see them, scaled and shaped, and statistics for the episode log."""
         t = unpack(rows, self.actions)
         flat = map_tensors(lambda x: x.flatten(0, 2), t)
-        raw = in_env_units(flat, self.task.observation_space, self.actions)
-        shares = self.reward.shares(raw, self.gamma)
+        raw = self._as_rewards_see(flat)
+        shares = paid[0].flatten(0, 2) if paid else self.pay.shares(raw)
         shaped = shares.sum(-1)
         observed = (flat.obs - flat.next_obs).sum(-1)  # finite only if both are
         done = (flat.terminated | flat.truncated).to(shaped.dtype)
         measures = [measure(raw) for measure in self.measures.values()]
         columns = [done, observed, torch.ones_like(done), flat.reward, shaped, *measures]
         statistics = torch.cat([torch.stack(columns, -1), shares], -1).unflatten(0, t.reward.shape)
-        shaped = shaped.view(t.reward.shape)
+        shaped = self.pay.learnt(shares).view(t.reward.shape)
         if valid is not None:
             statistics = torch.where(valid.unsqueeze(-1), statistics, 0.0)
             shaped = torch.where(valid, shaped, 0.0)

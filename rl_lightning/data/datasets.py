@@ -20,12 +20,14 @@ NAME = "rewards and sampling"
 
 class Blocks(IterableDataset, ABC):
     wants_priorities = False
+    _digest: Callable[..., Any]  # from played rows to the log's statistics and the minibatches
 
     def __init__(self, collector: Collector, block_steps: int) -> None:
         self.collector = collector
         self.block_steps = block_steps  # the fewest env steps in a block
         self.epoch_steps = 1
         self.paused = False  # set by the trainer's side, to end an epoch
+        self.digest = collector.engine.accelerate(self._digest, NAME, collector.pay)
 
     @abstractmethod
     def next_block(self) -> Any: ...
@@ -62,6 +64,9 @@ class Blocks(IterableDataset, ABC):
     def restore(self, state: dict[str, Any]) -> None:
         self.collector.load_state_dict(state["collector"])
 
+    def take_over(self, earlier: Any) -> None:  # noqa: B027
+        """Use the large tensors of an earlier fit's dataset, in place of a second copy."""
+
 
 class ReplayDataset(Blocks):
     """Plays a few steps into a replay buffer, and samples minibatches from it."""
@@ -78,19 +83,18 @@ class ReplayDataset(Blocks):
         super().__init__(collector, steps)
         self.replay, self.updates, self.batch_size = replay, updates, batch_size
         self.learning_starts = learning_starts
-        self.digest = collector.engine.accelerate(self._digest, NAME)
         if isinstance(replay, PrioritizedReplay):
             self.wants_priorities = True
             self._prioritize = collector.engine.accelerate(replay.prioritize, "prioritising")
 
-    def _digest(self, rows: Tensor) -> tuple[Tensor, Batch, Tensor]:
-        steps, statistics = self.collector.score(rows)
+    def _digest(self, rows: Tensor, *paid: Tensor) -> tuple[Tensor, Batch, Tensor]:
+        steps, statistics = self.collector.score(rows, *paid)
         self.replay.add(steps)
         return statistics, *self.replay.sample(self.updates, self.batch_size)
 
     def next_block(self) -> Batch:
         rows = self.collector.play(self.block_steps // self.replay.num_envs)
-        statistics, batches, self.places = self.digest(rows)
+        statistics, batches, self.places = self.digest(rows, *self.collector.users_pay(rows))
         self.collector.episodes.add(statistics)
         if self.collector.steps[0] < self.learning_starts:
             return map_tensors(lambda field: field[:0], batches)
@@ -105,6 +109,9 @@ class ReplayDataset(Blocks):
     def restore(self, state: dict[str, Any]) -> None:
         self.replay.load_state_dict(state["replay"])
         self.replay.cut(self.collector.load_state_dict(state["collector"]))
+
+    def take_over(self, earlier: Any) -> None:
+        self.replay.rows = earlier.replay.rows.to(self.replay.device)
 
 
 def _samples(steps: Transition, valid: Tensor, prepare: Prepare) -> Any:
@@ -121,17 +128,17 @@ class RolloutDataset(Blocks):
     ) -> None:
         super().__init__(collector, steps)
         self.prepare, self.epochs, self.minibatches = prepare, epochs, minibatches
-        self.digest = collector.engine.accelerate(self._digest, NAME)
 
-    def _digest(self, rows: Tensor, order: Tensor) -> tuple[Tensor, Any]:
-        steps, statistics = self.collector.score(rows)
+    def _digest(self, rows: Tensor, order: Tensor, *paid: Tensor) -> tuple[Tensor, Any]:
+        steps, statistics = self.collector.score(rows, *paid)
         samples = _samples(steps, torch.ones_like(steps.terminated), self.prepare)
         member = torch.arange(rows.shape[1], device=rows.device)[:, None]
         return statistics, map_tensors(lambda field: field[member, order], samples)
 
     def next_block(self) -> Any:
         rows = self.collector.play(self.block_steps // self.collector.envs.shape[1])
-        statistics, batches = self.digest(rows, self._order(rows.shape[1], rows.device))
+        order = self._order(rows.shape[1], rows.device)
+        statistics, batches = self.digest(rows, order, *self.collector.users_pay(rows))
         self.collector.episodes.add(statistics)
         return batches
 
@@ -152,22 +159,19 @@ class EpisodeDataset(Blocks):
     def __init__(self, collector: Collector, prepare: Prepare) -> None:
         super().__init__(collector, 1)
         self.prepare = prepare
-        self.digest = collector.engine.accelerate(self._digest, NAME)
 
-    def _digest(self, rows: Tensor, valid: Tensor) -> tuple[Tensor, Any]:
-        steps, statistics = self.collector.score(rows, valid)
+    def _digest(self, rows: Tensor, valid: Tensor, *paid: Tensor) -> tuple[Tensor, Any]:
+        steps, statistics = self.collector.score(rows, *paid, valid=valid)
         steps = steps._replace(truncated=steps.truncated | ~valid)
         samples = _samples(steps, valid, self.prepare)
         return statistics, map_tensors(lambda field: field[None], samples)
 
     def next_block(self) -> Any:
         rows, valid = self.collector.play_episodes()
-        length = len(rows)
+        length, parts = len(rows), [rows, valid, *self.collector.users_pay(rows)]
         if self.collector.engine.compile:  # which is for one shape at a time, so allow few
             padded = min(self.collector.task.time_limit, max(1024, 1 << length.bit_length()))
-            rows, valid = (
-                torch.cat([x, x.new_zeros(padded - length, *x.shape[1:])]) for x in (rows, valid)
-            )
-        statistics, batches = self.digest(rows, valid)
+            parts = [torch.cat([x, x.new_zeros(padded - length, *x.shape[1:])]) for x in parts]
+        statistics, batches = self.digest(*parts)
         self.collector.episodes.add(statistics[:length])
         return batches

@@ -33,10 +33,8 @@ class EpisodeLog:
         self.rows = np.zeros((0, len(self.columns)))
         self.size = 0  # how many of `rows` are in use
         self.listed = np.zeros(shape[0], np.int64)
-        # Sums since the run began, now and as they stood when each env's episode began. Their
-        # difference doesn't depend on where blocks were cut, so a resumed run's is the same.
-        self.total = torch.zeros(*shape, len(self.sums), dtype=torch.float64, device=device)
-        self.at_start = self.total.clone()
+        self.steps = torch.zeros(shape[0], dtype=torch.float64, device=device)
+        self.so_far = torch.zeros(*shape, len(self.sums), dtype=torch.float64, device=device)
 
     def add(self, statistics: Tensor) -> None:
         """Take in a block's `[T, S, E, C]`."""
@@ -59,21 +57,27 @@ class EpisodeLog:
         if not self.pending:
             return
         statistics = torch.cat(self.pending)
-        running = torch.cat([self.total[None], statistics[..., LENGTH:]]).cumsum(0)[1:]
-        env_steps = running[..., 0].sum(-1)  # [T, S]
+        env_steps = self.steps + statistics[..., LENGTH].sum(-1).double().cumsum(0)  # [T, S]
         if self.check_finite and not statistics.sum(dtype=torch.float64).isfinite():
             raise self._non_finite(statistics, env_steps)
-        self.pending, self.counted, self.total = [], 0, running[-1].clone()
-        member, env, time = statistics[..., DONE].permute(1, 2, 0).nonzero().unbind(1)
+        self.pending, self.counted, self.steps = [], 0, env_steps[-1].clone()
+        done = statistics[..., DONE].long()
+        # Each episode gets a row of its own, so that no reward, however large, touches another's.
+        # Steps are added in order, so its sums don't depend on where blocks or runs were cut.
+        ended = done.cumsum(0)
+        sizes = ended[-1] + 1
+        last = sizes.flatten().cumsum(0).view_as(sizes) - 1  # each env's unfinished episode
+        first = last - ended[-1]
+        row = first + ended - done
+        sums = self.so_far.new_zeros(int(last[-1, -1]) + 1, len(self.sums))
+        sums[first] = self.so_far
+        values = statistics[..., LENGTH:].flatten(0, 2).double()
+        sums.scatter_add_(0, row.view(-1, 1).expand_as(values), values)
+        self.so_far = sums[last]
+        time, member, env = done.nonzero().unbind(1)
         if len(time):
-            ends = running[time, member, env]  # ordered by env, then by time
-            which = member * running.shape[2] + env
-            is_first = which.diff(prepend=which[:1] - 1) != 0
-            begins = torch.where(is_first[:, None], self.at_start[member, env], ends.roll(1, 0))
-            is_last = is_first.roll(-1)
-            self.at_start[member[is_last], env[is_last]] = ends[is_last]
-            found = torch.column_stack([member, time, env_steps[time, member], ends - begins])
-            self._append(found[time.argsort(stable=True)].numpy(force=True))
+            found = [member, time, env_steps[time, member], sums[row[time, member, env]]]
+            self._append(torch.column_stack(found).numpy(force=True))
         self.finished = self.listed.copy()
 
     def _append(self, rows: np.ndarray) -> None:
@@ -103,17 +107,17 @@ class EpisodeLog:
 
     def abandon(self, envs: Tensor) -> None:
         """Forget the unfinished episodes of these envs `[S, E]`."""
-        self.at_start[envs] = self.total[envs]
+        self.so_far[envs] = 0
 
     def state_dict(self) -> dict[str, Any]:
         self.drain()
         rows = torch.from_numpy(self.rows[: self.size].copy())
-        return {"rows": rows, "total": self.total, "at_start": self.at_start}
+        return {"rows": rows, "steps": self.steps, "so_far": self.so_far}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows, self.size = state["rows"].numpy(force=True), len(state["rows"])
         members = self.rows[:, 0].astype(np.int64) - self.first_seed
         self.listed = np.bincount(members, minlength=len(self.listed))
         self.finished = self.listed.copy()
-        self.total.copy_(state["total"])
-        self.at_start.copy_(state["at_start"])
+        self.steps.copy_(state["steps"])
+        self.so_far.copy_(state["so_far"])

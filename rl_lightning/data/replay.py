@@ -10,6 +10,8 @@ from rl_lightning.envs.batched import TRUNCATED, pack, unpack
 from rl_lightning.functional import n_step
 from rl_lightning.types import Batch, Transition
 
+PIECE_BYTES = 2**26
+
 
 class Replay:
     """A ring of n-step transitions, sampled uniformly.
@@ -70,12 +72,19 @@ class Replay:
         self.recent[-1:, envs, TRUNCATED] = 1
 
     def state_dict(self) -> dict[str, Any]:
-        # A slice is saved with the whole of its storage, unless it is copied.
-        rows = self.rows if self.added >= self.capacity else self.rows[:, : self.added].clone()
-        return {"rows": rows, "recent": self.recent, "added": self.added}
+        filled = self.rows[:, : self.added].cpu()
+        size = max(1, PIECE_BYTES // self.rows[0, 0].nbytes)
+        # A slice is saved with the whole of its storage; through NumPy it gets one of its own.
+        pieces = [[torch.from_numpy(x.numpy()) for x in own.split(size)] for own in filled]
+        return {"rows": pieces, "recent": self.recent, "added": self.added}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rows[:, : state["rows"].shape[1]] = state["rows"]
+        """It empties the saved rows, so that each piece is freed as soon as it has been copied."""
+        for own, pieces in zip(self.rows, state["rows"], strict=True):
+            start = 0
+            while pieces:
+                own[start : (start := start + len(pieces[0]))] = pieces[0]
+                del pieces[0]
         self.recent.copy_(state["recent"])
         self.added.copy_(state["added"])
 

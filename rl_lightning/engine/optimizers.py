@@ -17,6 +17,8 @@ ELEMENTWISE = {
     *(optim.NAdam, optim.RAdam, optim.RMSprop, optim.Rprop, optim.SGD),
 }
 TRACEABLE = {"foreach": False, "fused": False, "capturable": True}
+# When capturable, Adam divides by the learning rate, and a rate of 0 makes its weights NaN.
+TRACEABLE_ADAM = TRACEABLE | {"capturable": False}
 
 
 def _clipped(gradients: list[Tensor], limit: float, member_axes: int) -> list[Tensor]:
@@ -30,7 +32,7 @@ def _clipped(gradients: list[Tensor], limit: float, member_axes: int) -> list[Te
 
 
 class _TensorFactors(TorchFunctionMode):
-    """SGD and RMSprop pass the learning rate where torch reads it out as a Python number."""
+    """Optimizers pass the learning rate where torch reads it out as a Python number."""
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -46,7 +48,7 @@ class Optimizers:
         optimizers: Sequence[optim.Optimizer],
         engine: Engine,
         seeds: int,
-        max_grad_norm: float | None,
+        max_grad_norm: Callable[[], float | None],
     ) -> None:
         for optimizer in optimizers:
             elementwise = getattr(optimizer, "elementwise", type(optimizer) in ELEMENTWISE)
@@ -56,13 +58,14 @@ class Optimizers:
                     "treats each number alone, as Adam does, set `elementwise = True` on its "
                     "class; otherwise run with seeds=1"
                 )
+            torch_private.mark_as_stepped(optimizer)
         self.optimizers, self.engine = optimizers, engine
         self.max_grad_norm = max_grad_norm
         # A trace reads each learning rate from a tensor, so that a schedule needs no new trace.
-        self.rates = [torch.zeros((), device=engine.device) for _ in self.groups]
-        self.options: list[dict[str, Any]] = [{} for _ in self.groups]
-        self.bare_steps: dict[int, Callable[[list[Tensor]], None] | None] = {}
-        self.watched: list[Any] = []  # the Python state that a trace of `minimise` depends on
+        self.rates: list[Tensor] = []
+        self.options: list[dict[str, Any]] = []  # the rest of each group
+        self.bare_steps: dict[int, Callable[[list[Tensor]], bool] | None] = {}
+        self.watched = [self.options, *optimizers]  # the Python state that `minimise` reads
 
     @property
     def groups(self) -> list[dict[str, Any]]:
@@ -73,10 +76,15 @@ class Optimizers:
         self.bare_steps.clear()
         if not self.engine.compile:
             return
-        for group, rate, options in zip(self.groups, self.rates, self.options, strict=True):
+        groups = self.groups
+        self.engine.ignored[:] = [optimizer.param_groups for optimizer in self.optimizers]
+        del self.rates[len(groups) :], self.options[len(groups) :]
+        for _ in groups[len(self.rates) :]:
+            self.rates.append(torch.zeros((), device=self.engine.device))
+            self.options.append({})
+        for group, rate, options in zip(groups, self.rates, self.options):
             rate.fill_(group["lr"])
-            options.update({k: v for k, v in group.items() if k not in ("lr", "params")})
-        self.watched[:] = [self.options, *(optimizer.state for optimizer in self.optimizers)]
+            options.update(group, lr=None)
         if self.engine.device.type != "cpu":
             for optimizer in self.optimizers:
                 for state in optimizer.state.values():
@@ -93,13 +101,13 @@ class Optimizers:
                 moved.append(p)
                 # Fused optimizers take a gradient to be laid out like its parameter.
                 gradients.append(g if g.stride() == p.stride() else torch.empty_like(p).copy_(g))
-        if self.max_grad_norm is not None:
-            gradients = _clipped(gradients, self.max_grad_norm, losses.ndim)
+        if (limit := self.max_grad_norm()) is not None and gradients:
+            gradients = _clipped(gradients, limit, losses.ndim)
         if not self.engine.compile and len(moved) == len(parameters) and len(self.optimizers) == 1:
             if id(parameters) not in self.bare_steps:
                 self.bare_steps[id(parameters)] = torch_private.bare_step(self.optimizers[0], moved)
-            if step := self.bare_steps[id(parameters)]:
-                return step(gradients)
+            if (step := self.bare_steps[id(parameters)]) and step(gradients):
+                return
         for parameter, gradient in zip(moved, gradients):
             parameter.grad = gradient
         with self._traceable() if self.engine.tracing else contextlib.nullcontext():
@@ -107,16 +115,19 @@ class Optimizers:
                 optimizer.step()  # it passes over parameters that have no gradient
         for parameter in moved:
             parameter.grad = None
-        return None
 
     @contextlib.contextmanager
     def _traceable(self) -> Iterator[None]:
-        originals = [dict(group) for group in self.groups]
-        for group, rate, options in zip(self.groups, self.rates, self.options):
-            group.update({k: v for k, v in TRACEABLE.items() if k in options}, lr=rate)
+        originals = []
+        is_adam = [isinstance(o, optim.Adam) for o in self.optimizers for _ in o.param_groups]
+        for group, rate, adam in zip(self.groups, self.rates, is_adam):
+            changes = (TRACEABLE_ADAM if adam else TRACEABLE) | {"lr": rate}
+            originals.append({key: group[key] for key in changes if key in group})
+            group.update({key: changes[key] for key in originals[-1]})
         try:
             with torch_private.compiling(), _TensorFactors():
                 yield
         finally:
-            for group, original in zip(self.groups, originals):
+            for group, original, options in zip(self.groups, originals, self.options):
                 group.update(original)
+                options.update(group, lr=None)  # which shows a step that counts in its group

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rl_lightning.engine.python_state import blame
+from rl_lightning.engine.authors import blame
 from rl_lightning.engine.randomness import RandomStream
 from rl_lightning.types import UsageError, map_tensors
 

@@ -16,7 +16,7 @@ from rl_lightning.envs.task import Task
 
 log = logging.getLogger(__name__)
 
-CHUNK = 256  # steps of whole episodes that are handed over at a time
+CHUNK, CHUNK_BYTES = 256, 2**23  # the most steps of whole episodes to hand over at a time
 
 
 def _by_env(values: Tensor) -> np.ndarray:
@@ -59,6 +59,9 @@ class GymnasiumEnvs(Envs):
         action = self.policy(obs)
         return action, self.actions.forward(action)
 
+    def _bound_act(self) -> Callable[..., Any]:
+        return self.act.bind(self.obs_tensor.to(self.device), among_users_code=True)
+
     def _reset(self, numbers: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         for i, number in enumerate(numbers):
             self.seeds[number] = seeds[i] if seeds else (self.seeds[number] + 1) % 2**31
@@ -95,7 +98,7 @@ class GymnasiumEnvs(Envs):
         if not self.started:
             self._reset(self.everyone)
             self.started = True
-        act, rows = self.act.bind(self.obs_tensor.to(self.device)), self._rows(steps)
+        act, rows = self._bound_act(), self._rows(steps)
         for row in rows:
             if finished := self._step(act, self.everyone, row):
                 self._reset(finished)
@@ -107,9 +110,9 @@ class GymnasiumEnvs(Envs):
         width = self.shape[1]
         playing = [n for n in self.everyone if members is None or members[n // width]]
         self._reset(playing, starts and [starts[n % width] for n in playing])
-        act = self.act.bind(self.obs_tensor.to(self.device))
+        act, fitting = self._bound_act(), max(1, CHUNK_BYTES // self._rows(1).nbytes)
         while playing:
-            rows = self._rows(min(CHUNK, self.task.time_limit))
+            rows = self._rows(min(CHUNK, fitting, self.task.time_limit))
             valid = np.zeros(rows.shape[:2], bool)
             steps = 0
             while playing and steps < len(rows):

@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 
 from rl_lightning import user_code
-from rl_lightning.envs import spaces
+from rl_lightning.envs import spaces, thresholds
 from rl_lightning.envs.classic import PHYSICS, Physics
 from rl_lightning.types import EnvLike, UsageError
 
@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_TIME_LIMIT = 1_000
 MAX_OBSERVATION_SIZE = 1_000_000
-THRESHOLDS = {"Pendulum-v1": -170.0}  # for envs that Gymnasium gives none
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,9 @@ class Task:
     threshold: float | None  # the return that counts as solved
     source: EnvLike | None  # None if read from a checkpoint that names the user's code
     kwargs: dict[str, Any] = field(default_factory=dict)
+    why_no_threshold: str = ""  # if the env has one that doesn't apply here
+    classes: tuple[type, ...] = ()  # of the env and its wrappers
+    spec_id: str = ""
 
     @classmethod
     def of(
@@ -62,15 +64,19 @@ class Task:
                     f"{name} has no time limit, so episodes are capped at {DEFAULT_TIME_LIMIT:,} "
                     "steps; set max_episode_steps to change that."
                 )
-            spec = made.unwrapped.spec
+            threshold, why = thresholds.of(made, time_limit or own_limit, isinstance(env, str))
+            classes = [type(layer) for layer in thresholds.layers(made)]
             return cls(
                 name,
                 made.observation_space,
                 made.action_space,
                 time_limit or own_limit or DEFAULT_TIME_LIMIT,
-                THRESHOLDS.get(spec.id, spec.reward_threshold) if spec else None,
+                threshold,
                 env,
                 kwargs,
+                why,
+                tuple(cls for cls in classes if "<locals>" not in cls.__qualname__),
+                made.unwrapped.spec.id if made.unwrapped.spec else "",
             )
 
     @functools.cached_property
@@ -87,11 +93,20 @@ class Task:
         modified = spec.kwargs or spec.additional_wrappers
         return physics if spec.entry_point == physics.entry_point and not modified else None
 
+    def code(self) -> list[Any]:
+        """All that says how this env behaves, for a fingerprint."""
+        spec = gym.registry.get(self.spec_id)
+        is_users = spec and not str(spec.entry_point).startswith("gymnasium.")
+        registered = [spec.entry_point, spec.kwargs] if spec and is_users else []
+        classes = [cls for cls in self.classes if not cls.__module__.startswith("gymnasium.")]
+        return [self.source, self.kwargs, *registered, *classes]
+
     def require_source(self) -> EnvLike:
         if self.source is None:
             raise UsageError(
-                f"this agent was trained on {self.name}, which is your own code, and a checkpoint "
-                "never runs code; give the environment again with env= or --env"
+                f"this agent was trained on {self.name}, which needs your own code or data, and a "
+                "checkpoint never runs code; give the environment again with env= or --env, and "
+                "any env_kwargs"
             )
         return self.source
 
@@ -164,9 +179,7 @@ def _make(source: Any, kwargs: dict[str, Any], time_limit: int | None) -> gym.En
 
 
 def _time_limit(env: gym.Env) -> int | None:
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, TimeLimit):
-            limits.append(env._max_episode_steps)  # `spec` shows it only for registered envs
-        env = env.env
+    limits = [  # `spec` shows them only for registered envs
+        layer._max_episode_steps for layer in thresholds.layers(env) if isinstance(layer, TimeLimit)
+    ]
     return min(limits, default=None)

@@ -1,24 +1,13 @@
 """Tuned settings for each task: the one source for the scripts and for `rl-lightning train`.
 
-They were tuned on seeds from 1000. Rewards are scaled by 0.1 where values would otherwise be in the
-hundreds, far from where a new network starts.
+They were tuned on seeds from 1000. The scripts' engineered rewards are scaled by 0.1 where values
+would otherwise be in the hundreds, far from where a new network starts.
 """
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from rl_lightning.algorithms import DQN, PPO, REINFORCE, SAC, Algorithm
-
-
-@dataclass(frozen=True)
-class Recipe:
-    algorithm: type[Algorithm]
-    env: str
-    settings: dict[str, Any]  # for the algorithm's constructor
-    run: dict[str, Any] = field(default_factory=dict)  # flags of the run around it
-
-    def agent(self, **changes: Any) -> Any:
-        return self.algorithm(self.env, **self.settings | changes)
+from rl_lightning.recipes.recipe import Recipe as Recipe
 
 
 def _budget(steps: int) -> dict[str, Any]:
@@ -159,9 +148,14 @@ SAC_MOUNTAIN_CAR = Recipe(
     {"expected_steps": 2_000},
 )
 
-ALL = [recipe for recipe in dict(vars()).values() if isinstance(recipe, Recipe)]
+NAMED = {name: recipe for name, recipe in dict(vars()).items() if isinstance(recipe, Recipe)}
+ALL = list(NAMED.values())
 
 
 def find(algorithm: type[Algorithm], env: str) -> Recipe | None:
     """The recipe for this very class on this env."""
     return next((r for r in ALL if (r.algorithm, r.env) == (algorithm, env)), None)
+
+
+def name_of(recipe: Recipe) -> str:
+    return next((name for name, known in NAMED.items() if known is recipe), "of this script")

@@ -1,7 +1,7 @@
 """Terms, potentials and their weighted sums."""
 
+import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -22,10 +22,11 @@ class Term:
     is_potential: bool = False
     task: tuple[str, int] | None = None  # the env that a built-in reads, and its observation size
 
-    def __call__(self, t: Transition, gamma: float) -> Tensor:
+    def __call__(self, t: Transition, gamma: float, bootstraps: bool = True) -> Tensor:
         if not self.is_potential:
             return self._value(t, t)
-        after = torch.where(t.terminated, 0.0, self._value(t.next_obs, t))
+        ended = t.terminated if bootstraps else t.terminated | t.truncated
+        after = torch.where(ended, 0.0, self._value(t.next_obs, t))
         return gamma * after - self._value(t.obs, t)
 
     def _value(self, argument: Any, t: Transition) -> Tensor:
@@ -58,11 +59,10 @@ class Reward:
     @property
     def names(self) -> list[str]:
         """The terms' names, numbered where two share one."""
-        seen: Counter[str] = Counter()
-        names = []
+        names: list[str] = []
         for part in self.weights:
-            seen[part.name] += 1
-            names.append(part.name if seen[part.name] == 1 else f"{part.name}_{seen[part.name]}")
+            numbered = (f"{part.name}_{n}" if n > 1 else part.name for n in itertools.count(1))
+            names.append(next(name for name in numbered if name not in names))
         return names
 
     @property
@@ -71,9 +71,12 @@ class Reward:
         plain = {part: w for part, w in self.weights.items() if w and not part.is_potential}
         return plain.keys() == env.weights.keys() and min(plain.values()) > 0
 
-    def shares(self, t: Transition, gamma: float) -> Tensor:
-        """What each weighted term pays: `[..., terms]`."""
-        return torch.stack([w * part(t, gamma) for part, w in self.weights.items()], -1)
+    def shares(self, t: Transition, gamma: float, bootstraps: bool = True) -> Tensor:
+        """What each weighted term pays: `[..., terms]`.
+
+        For an agent that never `bootstraps`, a time limit ends a potential as a termination does.
+        """
+        return torch.stack([w * part(t, gamma, bootstraps) for part, w in self.weights.items()], -1)
 
     def __call__(self, t: Transition, gamma: float = 1.0) -> Tensor:
         """The reward for each transition. Only potentials use `gamma`."""

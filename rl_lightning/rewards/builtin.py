@@ -105,6 +105,12 @@ BUILT_IN = {
     )
 }
 
+
+def is_built_in(reward: Reward) -> bool:
+    """Is it made of these terms alone?"""
+    return reward.weights.keys() <= {part for known in BUILT_IN.values() for part in known.weights}
+
+
 MEASURES: dict[str, dict[str, Callable[[Transition], Tensor]]] = {
     "CartPole-v1": {"steps_balanced": lambda t: torch.ones_like(t.reward)},
     "MountainCar-v0": {"steps_to_flag": lambda t: torch.ones_like(t.reward)},

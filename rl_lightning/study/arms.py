@@ -16,9 +16,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from rl_lightning import algorithms, user_code
 from rl_lightning.algorithms import DQN, Algorithm, plan
+from rl_lightning.algorithms.fingerprint import Fingerprint
 from rl_lightning.algorithms.hooks import Seeds
-from rl_lightning.algorithms.settings import Count, Natural, Number, checked, to_stored
-from rl_lightning.data.collector import made_up_steps
+from rl_lightning.algorithms.settings import Count, Natural, Number, checked
+from rl_lightning.algorithms.stored import plain
+from rl_lightning.data.pay import made_up_steps
 from rl_lightning.engine import RandomStream
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward, RewardLike, resolve
@@ -52,7 +54,8 @@ class Arm:
     threshold: float | None
     final_episodes: int
     settings: dict[str, Any]  # as plain data, with every default filled in
-    payments: list[str]  # for some made-up steps: they tell when the reward's code has changed
+    code: Fingerprint
+    payments: list[str]  # for some made-up steps: they tell of a change that lies outside the code
 
     def build(self, **changes: Any) -> Algorithm:
         if self.spec:
@@ -154,6 +157,7 @@ class Design:
             threshold=self.threshold,
             final_episodes=self.final_episodes,
             settings=_plain(described),
+            code=agent.code,
             payments=[f"{x:.4g}" for x in payments.tolist()],
         )
         try:
@@ -193,4 +197,4 @@ def _points(grid: Mapping[str, Any], base: Mapping[str, Any], rewards: int) -> l
 
 def _plain(settings: dict[str, Any]) -> dict[str, Any]:
     """As strict JSON gives them back: code by its name, and infinities as text."""
-    return json.loads(json.dumps(to_stored(settings)), parse_constant=str)
+    return json.loads(json.dumps(plain(settings)), parse_constant=str)

@@ -6,7 +6,7 @@ from gymnasium.spaces import Box
 
 from rl_lightning import rewards
 from rl_lightning.algorithms.settings import Count, Fraction, Within, checked
-from rl_lightning.data.collector import made_up_steps
+from rl_lightning.data.pay import made_up_steps
 from rl_lightning.envs.actions import enumerated, native
 from rl_lightning.envs.task import Task
 from rl_lightning.study.audit_models import NoModel, has_grid, model_of

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from rl_lightning import locks
 from rl_lightning.algorithms import plan
 from rl_lightning.algorithms.settings import checked
 from rl_lightning.media.plots import save_png
@@ -92,6 +93,19 @@ def train(
     tell: Callable[[str], None] = log.info,
 ) -> Study:
     """Train the arms that `folder` lacks, and keep each there as it arrives."""
+    if folder and resume and not folder.is_dir():
+        raise UsageError(f"there is no study folder {folder}")
+    with locks.only_writer(folder) if folder else contextlib.nullcontext():
+        return _train(design, executor, folder, resume, tell)
+
+
+def _train(
+    design: Design,
+    executor: Executor,
+    folder: Path | None,
+    resume: bool,
+    tell: Callable[[str], None],
+) -> Study:
     outcomes: dict[int, Outcome | Failure] = {}
     if folder and resume:
         outcomes |= store.resume(folder, design)

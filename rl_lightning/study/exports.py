@@ -4,9 +4,9 @@ import csv
 import io
 from typing import Any
 
+from rl_lightning.algorithms.formats import FORMAT
 from rl_lightning.study.arms import Arm
 from rl_lightning.study.results import ArmResult, Study
-from rl_lightning.study.store import FORMAT
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 

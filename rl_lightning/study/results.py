@@ -139,7 +139,17 @@ class Study:
             for arm in self.arms
             if arm.misaligned
         ]
-        return misaligned + [f"{_listed([arm])} failed: {arm.error}" for arm in self.failed]
+        unconfirmed = [
+            f"{_listed([arm])} was trained by version 0.1.0, which didn't confirm on fresh starts "
+            "that a seed had solved; train it again for steps to solve that can be compared."
+            for arm in self.arms
+            if arm.solved and not arm.outcome.code
+        ]
+        return (
+            misaligned
+            + unconfirmed
+            + [f"{_listed([arm])} failed: {arm.error}" for arm in self.failed]
+        )
 
     def __str__(self) -> str:
         return tables.for_terminal(self)

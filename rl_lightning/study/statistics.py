@@ -3,6 +3,7 @@
 The estimates are those of Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ from scipy import stats
 
 ALPHA = 0.05
 RESAMPLES = 2_000
-MAX_EXACT_SEEDS = 12  # above this the normal approximation is close, and it allows for ties
+MAX_EXACT_SEEDS = 32  # above this the normal approximation is close
 NEVER = 1e30  # stands for an unsolved seed's steps: infinity would make a median NaN
 QUARTERS = 4
 
@@ -79,14 +80,40 @@ def pairwise_tests(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     arms, seeds = scores.shape[-2:]
     i, j = np.triu_indices(arms, 1)
-    method = "exact" if seeds <= MAX_EXACT_SEEDS else "asymptotic"
-    test = stats.mannwhitneyu(scores[..., i, :], scores[..., j, :], axis=-1, method=method)
+    ranks = stats.rankdata(np.concatenate([scores[..., i, :], scores[..., j, :]], -1), axis=-1)
     p = np.ones((*scores.shape[:-1], arms))
-    p[..., i, j] = p[..., j, i] = holm(np.nan_to_num(test.pvalue, nan=1.0))  # NaN if all tie
+    p[..., i, j] = p[..., j, i] = holm(np.apply_along_axis(_rank_sum_p, -1, ranks))
     lead = np.zeros_like(p)
-    lead[..., i, j] = test.statistic - seeds**2 / 2
+    lead[..., i, j] = ranks[..., :seeds].sum(-1) - ranks[..., seeds:].sum(-1)
     lead[..., j, i] = -lead[..., i, j]
     return p, (p <= ALPHA) & (lead > 0)
+
+
+def _rank_sum_p(ranks: np.ndarray) -> float:
+    """The chance that a random half of `ranks` sums to as far from even as the first half does.
+
+    Tied scores share a rank. SciPy's exact test ignores that, and then rejects too often.
+    """
+    half, doubled = len(ranks) // 2, (2 * ranks).astype(int)
+    low = min(doubled[:half].sum(), doubled[half:].sum())
+    if half <= MAX_EXACT_SEEDS:
+        return min(1.0, 2 * _rank_sum_cdf(tuple(np.sort(doubled).tolist()))[low])
+    # With many ties the sum moves in large steps, and the continuity correction is half of one.
+    beyond = doubled.sum() / 2 - low - np.diff(np.unique(doubled)).max(initial=0) / 2
+    return (
+        2 * stats.norm.sf(beyond / (doubled.std(ddof=1) * math.sqrt(half / 2)))
+        if beyond > 0
+        else 1.0
+    )
+
+
+@functools.lru_cache(maxsize=1_024)
+def _rank_sum_cdf(ranks: tuple[int, ...]) -> np.ndarray:
+    ways = np.zeros((len(ranks) // 2 + 1, sum(ranks) + 1))  # to choose so many, with this sum
+    ways[0, 0] = 1
+    for rank in ranks:
+        ways[1:, rank:] += ways[:-1, :-rank].copy()
+    return ways[-1].cumsum() / ways[-1].sum()
 
 
 def holm(p: np.ndarray) -> np.ndarray:

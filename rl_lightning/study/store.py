@@ -1,19 +1,22 @@
 """A study's folder: its design, and each arm's outcome as soon as there is one."""
 
 import dataclasses
+import io
 import json
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rl_lightning.algorithms.checkpoint import write_whole
+from rl_lightning.algorithms import fingerprint, stored
+from rl_lightning.algorithms.checkpoint import require_whole, write_whole
+from rl_lightning.algorithms.formats import FORMAT, upgrade_arm, upgrade_design
 from rl_lightning.study.arms import Arm, Design
 from rl_lightning.study.trial import Outcome
 from rl_lightning.types import UsageError
 
-FORMAT = 1
 DESIGN = "design.json"
 
 
@@ -48,17 +51,13 @@ def resume(folder: Path, design: Design) -> dict[int, Outcome]:
         version, before = saved["format"], saved["arms"]
     except (OSError, ValueError, KeyError, TypeError):
         raise UsageError(f"{folder} is no study folder: it has no readable {DESIGN}") from None
-    if version != FORMAT:
+    if version > FORMAT:
         raise UsageError(f"{folder} has format version {version}; upgrade rl_lightning")
     if len(before) != len(design.arms):
         raise UsageError(f"can't resume a study of {len(before)} arms with {len(design.arms)}")
     for arm, earlier in zip(design.arms, before):
-        changes = [
-            f"{name} was {earlier['settings'][name]!r} and is now {value!r}"
-            for name, value in arm.settings.items()
-            if earlier["settings"].get(name, value) != value
-        ]
-        if changes:
+        settings = upgrade_design(version, earlier["settings"], arm.threshold)
+        if changes := stored.changes(settings, arm.settings):
             raise UsageError(
                 f"can't resume with changed settings: in arm {arm.number}, {'; '.join(changes)}"
             )
@@ -76,12 +75,24 @@ def _load(stem: Path, arm: Arm) -> Outcome:
     try:
         with stem.with_suffix(".npz").open("rb") as file:
             episodes = dict(np.load(file))
-        fields = json.loads(stem.with_suffix(".json").read_bytes())
-        outcome = Outcome(
-            **fields, episodes=episodes, policy=stem.with_suffix(".ckpt").read_bytes()
-        )
-    except (OSError, EOFError, ValueError, TypeError, zipfile.BadZipFile) as error:
+        fields = upgrade_arm(json.loads(stem.with_suffix(".json").read_bytes()), arm.threshold)
+        require_whole(policy := io.BytesIO(stem.with_suffix(".ckpt").read_bytes()))
+        outcome = Outcome(**fields, episodes=episodes, policy=policy.getvalue())
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        TypeError,
+        KeyError,
+        zlib.error,
+        zipfile.BadZipFile,
+    ) as error:
         raise UsageError(f"can't read the files of arm {arm.number} ({error}); {way_out}") from None
     if outcome.payments != arm.payments:
         raise UsageError(f"the reward {arm.text!r} has changed since its arm trained; {way_out}")
+    if edited := fingerprint.edits(outcome.code, arm.code):
+        raise UsageError(
+            f"this has been edited since the arm {arm.text!r} trained: {'; '.join(edited)}; "
+            f"{way_out}"
+        )
     return outcome

@@ -12,7 +12,7 @@ import torch
 from lightning import Callback, Trainer
 
 from rl_lightning import quiet
-from rl_lightning.algorithms import Algorithm, checkpoint, plan
+from rl_lightning.algorithms import Algorithm, checkpoint, fingerprint, plan
 from rl_lightning.callbacks import StopWhenSolved
 from rl_lightning.study.arms import Arm
 from rl_lightning.study.audit_play import random_episodes
@@ -32,7 +32,8 @@ class Outcome(NamedTuple):
     scale: float | None  # see `_scales`
     term_scales: list[float | None]
     seconds: float
-    payments: list[str]  # the arm's, when it was trained
+    code: fingerprint.Fingerprint  # these two are the arm's, when it was trained
+    payments: list[str]
     episodes: dict[str, np.ndarray]  # of training, by column
     policy: bytes  # a checkpoint of the seed with the median final return
 
@@ -67,6 +68,7 @@ class _Untrained(Callback):
 
 def _train(arm: Arm) -> Outcome:
     agent, untrained, solved = arm.build(), _Untrained(), StopWhenSolved(arm.threshold, stop=False)
+    solved.vouches_for_best = False  # a study scores the last policies
     Trainer(
         accelerator=plan.device(arm.accelerator, agent),
         devices=1,
@@ -82,7 +84,7 @@ def _train(arm: Arm) -> Outcome:
     if not all(np.isfinite(x).all() for x in (curves, final, *episodes.values())):
         raise NonFiniteError("some of this arm's returns are not finite")
     typical, policy = agent.member(int(final.argsort()[(len(final) - 1) // 2])), io.BytesIO()
-    torch.save(checkpoint.weights_only(typical, typical.state_dict()), policy)
+    checkpoint.save(checkpoint.weights_only(typical, typical.state_dict()), policy)
     scale, *term_scales = _scales(arm, agent)
     return Outcome(
         steps=steps,
@@ -92,6 +94,7 @@ def _train(arm: Arm) -> Outcome:
         scale=scale,
         term_scales=term_scales,
         seconds=round(agent.session.train_seconds, 3),
+        code=fingerprint.constant(arm.code, agent.code, agent.fingerprint()),
         payments=arm.payments,
         episodes=episodes,
         policy=policy.getvalue(),

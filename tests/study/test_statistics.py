@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from rl_lightning.study import statistics
 
@@ -108,3 +109,21 @@ def test_a_shaped_return_that_rises_while_the_true_one_falls(true, shaped, flagg
         "shaped_return": np.repeat(shaped, 40) + noise[1],
     }
     assert statistics.shaped_rises_while_true_falls(episodes, 400) is flagged
+
+
+@pytest.mark.parametrize("seeds", [6, 8, 12, 20, 33, 50])
+@pytest.mark.parametrize("levels", [2, 3])
+def test_whatever_the_ties_two_equal_arms_get_a_winner_at_most_one_time_in_twenty(levels, seeds):
+    """Exactly: given the pooled scores, over every way in which they can fall to the two arms."""
+    rng = np.random.default_rng(seeds)
+    for _ in range(8):
+        pooled = rng.multinomial(2 * seeds, rng.dirichlet(np.ones(levels)))
+        splits = [own for own in np.ndindex(*pooled + 1) if sum(own) == seeds]
+        scores = [[np.arange(levels).repeat(n) for n in (own, pooled - own)] for own in splits]
+        chances = stats.multivariate_hypergeom.pmf(splits, pooled, seeds)
+        assert winners(np.array(scores, float)).any(-1) @ np.atleast_1d(chances) <= 0.05
+
+
+def test_with_two_scores_the_test_is_fishers():
+    p = statistics.pairwise_tests(np.array([[1.0] * 7 + [0], [1] * 2 + [0] * 6]))[0]
+    assert p[0, 1] == pytest.approx(stats.fisher_exact([[7, 1], [2, 6]]).pvalue)

@@ -1,0 +1,53 @@
+"""What a run says of itself: a line as it begins, and a line and `summary.json` as it ends."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rl_lightning.algorithms import Algorithm, checkpoint
+from rl_lightning.callbacks import StopWhenSolved
+
+
+def opening(agent: Algorithm, source: str, solved: StopWhenSolved | None) -> str:
+    task = agent.task
+    line = f"{type(agent).__name__} on {task.name}, with {source}. Reward: {agent.reward}."
+    if task.why_no_threshold and not solved:
+        return f"{line} {task.why_no_threshold}, so only a --threshold can make it solved."
+    return line
+
+
+def closing(agent: Algorithm, solved: StopWhenSolved | None, folder: Path) -> str:
+    """Write `summary.json`, and return the result in words."""
+    best = agent.best()
+    returns = last_returns = best.score().mean(1)
+    weights = zip(best.state_dict().values(), agent.state_dict().values())
+    if not all(torch.equal(a, b.cpu()) for a, b in weights):
+        best.load_state_dict(agent.state_dict())
+        last_returns = best.score().mean(1)
+    solved_at: list[int | None] = [None] * agent.seeds
+    if solved:  # real Gymnasium has the last word, where a tensor version did the confirming
+        solved_at = [n if x >= solved.goal else None for n, x in zip(solved.solved_at, returns)]
+    summary = {
+        "env_steps": agent.env_steps,
+        "episodes": int(agent.session.episodes.counts().min()),
+        "train_seconds": round(agent.session.train_seconds, 3),
+        "solved_at": solved_at,
+        "eval_return": returns.tolist(),
+        "last_return": last_returns.tolist(),
+    }
+    text = json.dumps(summary, indent=2) + "\n"
+    checkpoint.write_whole(folder / "summary.json", lambda file: file.write(text.encode()))
+    steps = [n for n in solved_at if n is not None]
+    if not solved:
+        result = f"Trained for {agent.env_steps:,} steps"
+    elif agent.seeds > 1:
+        result = f"{len(steps)} of {agent.seeds} seeds solved in {agent.env_steps:,} steps"
+    else:
+        result = (
+            f"Solved at step {steps[0]:,}" if steps else f"Not solved in {agent.env_steps:,} steps"
+        )
+    scores = f"best return {np.median(returns):.1f}, last {np.median(last_returns):.1f},"
+    scores = f"median {scores}" if agent.seeds > 1 else scores
+    return f"{result} ({summary['train_seconds']:.1f} s); {scores} over 100 fresh episodes."

@@ -1,0 +1,60 @@
+"""When an env's own threshold says what "solved" means: for its own reward and time limit only."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import wrappers
+
+EXTRA = {"Pendulum-v1": -170.0}  # for envs that Gymnasium gives none
+
+# These leave every reward, start and ending as it is.
+NEUTRAL = (
+    *(gym.ObservationWrapper, gym.ActionWrapper, wrappers.TimeLimit, wrappers.OrderEnforcing),
+    *(wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics, wrappers.RecordVideo),
+    *(wrappers.RenderCollection, wrappers.HumanRendering, wrappers.FrameStackObservation),
+    *(wrappers.TimeAwareObservation, wrappers.DelayObservation, gym.Wrapper),
+)
+
+
+def layers(env: gym.Env) -> list[gym.Env]:
+    """The wrappers from the outside in, and then the env."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def of(env: gym.Env, time_limit: int | None, is_id: bool) -> tuple[float | None, str]:
+    """The threshold; or None and, if the env has one that doesn't apply, the reason."""
+    spec = env.unwrapped.spec
+    threshold = EXTRA.get(spec.id, spec.reward_threshold) if spec else None
+    if spec is None or threshold is None:
+        return None, ""
+    changed = _change(spec.id, spec.kwargs, time_limit)
+    for wrapper in [] if is_id else layers(env)[:-1]:  # an id's wrappers are part of it
+        if not _is_neutral(type(wrapper)):
+            changed = f"under the wrapper {type(wrapper).__name__}"
+    if changed:
+        return None, f"{spec.id}'s threshold of {threshold:g} doesn't apply {changed}"
+    return float(threshold), ""
+
+
+def applies_to_id(name: str, kwargs: dict[str, Any] | None, time_limit: int) -> bool:
+    own_limit = name in gym.registry and gym.registry[name].max_episode_steps
+    return not _change(name, kwargs or {}, time_limit if own_limit else None)
+
+
+def _change(name: str, kwargs: dict[str, Any], time_limit: int | None) -> str:
+    """How this differs from the env that was registered, if it does."""
+    if (registered := gym.registry.get(name)) is None:
+        return ""
+    if time_limit != registered.max_episode_steps:
+        return f"with a time limit of {time_limit}"
+    for key, value in kwargs.items():
+        if key != "render_mode" and repr(value) != repr(registered.kwargs.get(key, ...)):
+            return f"with another {key}"
+    return ""
+
+
+def _is_neutral(cls: type) -> bool:
+    return all(
+        any(getattr(cls, method) is getattr(known, method) for known in NEUTRAL)
+        for method in ("step", "reset")
+    )

@@ -1,0 +1,85 @@
+"""A recipe, and how it gives way to the settings that a user puts on top of it."""
+
+import inspect
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from rl_lightning.algorithms import Algorithm, OffPolicy, OnPolicy
+from rl_lightning.envs.task import DEFAULT_TIME_LIMIT
+
+BUDGETS = {"total_steps", "total_episodes"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    algorithm: type[Algorithm]
+    env: str
+    settings: dict[str, Any]  # for the algorithm's constructor
+    run: dict[str, Any] = field(default_factory=dict)  # flags of the run around it
+
+    def agent(self, **changes: Any) -> Any:
+        return self.algorithm(self.env, **self.beneath(changes) | changes)
+
+    def beneath(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """Its settings, with those that were tuned to suit one of `changes` moved along with it."""
+        settings = dict(self.settings)
+        counts = {
+            k: int(x)
+            for k, x in changes.items()
+            if isinstance(x, int | float) and 1 <= x < math.inf
+        }
+        if BUDGETS & counts.keys():
+            settings = {k: x for k, x in settings.items() if k not in BUDGETS} | self._for_budget(
+                counts
+            )
+        if issubclass(self.algorithm, OffPolicy):
+            settings |= self._for_replay_blocks(counts)
+        elif issubclass(self.algorithm, OnPolicy):
+            settings |= self._for_rollouts(counts)
+        if "lr_decay_steps" in changes and changes["lr_decay_steps"] is None:
+            settings.pop("lr_final_factor", None)
+        if isinstance(changes.get("obs_scale", ()), str | None):
+            settings.pop("obs_centre", None)
+        return settings
+
+    def _for_budget(self, counts: dict[str, int]) -> dict[str, int]:
+        """Learning starts within the budget, and a decay over the whole of it stays that."""
+        spec, own, moved = gym.registry.get(self.env), self.settings, {}
+        limit = counts.get("max_episode_steps") or spec and spec.max_episode_steps
+        by_episodes = counts.get("total_episodes", 0) * (limit or DEFAULT_TIME_LIMIT)
+        steps = min(filter(None, [counts.get("total_steps"), by_episodes]))
+        if own.get("lr_decay_steps") and own["lr_decay_steps"] == own.get("total_steps"):
+            moved["lr_decay_steps"] = max(own["lr_decay_steps"], steps)
+        if own.get("learning_starts", 0) > steps // 2:
+            moved["learning_starts"] = steps // 2
+        return moved
+
+    def _for_replay_blocks(self, counts: dict[str, int]) -> dict[str, int]:
+        """A block is a whole number of steps of every env, and keeps its updates a step."""
+        own = self.settings
+        if not own.get("steps_per_block"):
+            return {}
+        envs = counts.get("num_envs", 1)
+        steps = counts.get("steps_per_block", math.ceil(own["steps_per_block"] / envs) * envs)
+        moved = {"steps_per_block": steps}
+        if updates := own.get("updates_per_block"):
+            moved["updates_per_block"] = math.ceil(updates * steps / own["steps_per_block"])
+        return moved
+
+    def _for_rollouts(self, counts: dict[str, int]) -> dict[str, int]:
+        """Minibatches keep their size, as nearly as divides a rollout."""
+        names = ("num_envs", "rollout_steps")
+        if not counts.keys() & names:
+            return {}
+        before = math.prod(map(self._own, names))
+        after = math.prod(counts.get(name, self._own(name)) for name in names)
+        wanted = max(1, self._own("minibatches") * after // before)
+        return {"minibatches": next(n for n in range(min(wanted, 2**16), 0, -1) if after % n == 0)}
+
+    def _own(self, name: str) -> int:
+        """A setting of the recipe's, or else the algorithm's default."""
+        signatures = (inspect.signature(cls.__init__).parameters for cls in self.algorithm.__mro__)  # type: ignore[misc]
+        return self.settings.get(name) or next(p[name].default for p in signatures if name in p)
