@@ -251,6 +251,7 @@ GUARDED = {
     "slots": lambda: as_attribute(type("Holder", (), {"__slots__": ["value"]})()),
     "class": lambda: as_attribute(type("Holder", (), {})),
     "class under its instance": in_a_class_under_its_instance,
+    "library's class": lambda: as_attribute(type("Holder", (), {"__module__": "torch.nn"})),
     "module": lambda: as_attribute(types.ModuleType("mine")),
     "function's attribute": lambda: as_attribute(lambda: None),
     "namespace": lambda: as_attribute(types.SimpleNamespace()),

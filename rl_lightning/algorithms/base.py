@@ -1,5 +1,6 @@
 """The base of every algorithm: an agent that a stock `Trainer` can fit, save and resume."""
 
+import inspect
 from typing import Any, Self
 
 from lightning import Callback, Trainer
@@ -103,6 +104,9 @@ class Algorithm(Agent):
         steps.increment_completed()
         if session.finished:
             self.trainer.should_stop = True
+
+    # Lightning works out this signature anew for every block, unless it is there already.
+    training_step.__signature__ = inspect.signature(training_step)  # type: ignore[attr-defined]
 
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
         contents[checkpoint.KEY] = checkpoint.header(self)

@@ -43,6 +43,7 @@ class Learner:
         self.objectives, self.periodic = list(objectives()), list(periodic())
         self.loss_names = _names(self.objectives)
         self.hooks: list[list[Any]] = [[] for _ in self.objectives + self.periodic]  # one each
+        self.losses = [functools.partial(_with_metrics, hook) for hook in self.hooks]
         self.steps = [
             engine.accelerate(
                 functools.partial(self._step, i), name, self.hooks[i], *optimizers.watched
@@ -56,7 +57,7 @@ class Learner:
             for hook, (job, every) in zip(self.hooks[len(self.steps) :], self.periodic)
         ]
         self.bound: dict[Accelerated, Callable[..., Any]] = {}
-        self.updates = 0
+        self.updates, self.compiles = 0, engine.compile
         self.batch_type: Any = None
         self.names: list[list[str]] = [[] for _ in self.steps]  # of what each step returns
         self.member_axes = int(population.size > 1)
@@ -112,7 +113,7 @@ class Learner:
     def _step(self, i: int, *fields: Tensor) -> tuple[Tensor, ...]:
         """One step on objective `i`. Returns its loss and its metrics."""
         batch, parameters = self.batch_type(*fields), self.parameters[i]
-        loss, metrics = self.population.map(functools.partial(_with_metrics, *self.hooks[i]), batch)
+        loss, metrics = self.population.map(self.losses[i], batch)
         is_number = isinstance(loss, Tensor) and loss.ndim == self.member_axes
         if not is_number or parameters and not loss.requires_grad and not self._has_frozen_part(i):
             raise UsageError(
@@ -135,7 +136,7 @@ class Learner:
         return ()
 
     def _call(self, function: Accelerated, *batch: Tensor) -> Any:
-        if run := self.bound.get(function):
+        if run := self.bound.get(function) if self.compiles else function.function:
             return run(*batch)
         # The first update is eager, as optimizers make their state on their first step.
         is_first = not self.updates and function in self.steps
@@ -152,7 +153,7 @@ class Learner:
         Returns the losses and metrics of each update, for `stacked` to join if they are wanted.
         """
         self.batch_type, count = type(block), len(block[0])
-        columns = [(field if self.member_axes else field.squeeze(1)).unbind() for field in block]
+        columns = list(map(self._by_update, block))
         results: list[list[tuple[Tensor, ...]]] = [[] for _ in self.steps]
         self.refresh()
         for u, batch in enumerate(zip(*columns)):
@@ -175,6 +176,12 @@ class Learner:
             for name, values in zip(names, zip(*outputs))
         }
 
+    def _by_update(self, field: Tensor) -> Sequence[Tensor]:
+        """`[U, S, B, ...]` as a tensor for each update, which has no axis for a single seed."""
+        if self.member_axes:
+            return field.unbind()
+        return [field.squeeze((0, 1))] if field.shape[0] == 1 else field.squeeze(1).unbind()
+
     def stacked(self, values: Sequence[Tensor]) -> Tensor:
         """One metric of several updates, as `[updates, S, ...]`."""
         return (
@@ -182,8 +189,10 @@ class Learner:
         )
 
 
-def _with_metrics(loss: Callable[[Any], Loss], batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
-    result = loss(batch)
+def _with_metrics(
+    hook: list[Callable[[Any], Loss]], batch: Any
+) -> tuple[Tensor, dict[str, Tensor]]:
+    result = hook[0](batch)
     if not isinstance(result, tuple):
         return result, {}
     value, metrics = result

@@ -46,7 +46,8 @@ class Session:
         plan.require_room_for_data(agent, device)
         assert isinstance(agent.reward, Reward)
         self.plan = plan.choose(agent, device, plan.Plan(**saved["plan"]) if saved else None)
-        self.engine = Engine(device, self.plan.compile, [agent], agent.compile_mode is True)
+        roots = [agent, agent.obs_scaling, agent.actions]  # envs hold these two by other names
+        self.engine = Engine(device, self.plan.compile, roots, agent.compile_mode is True)
         self.population = Population(agent, agent.seeds)
         self.random = RandomStream(agent.seed, 2, device=device)
         self.collector = Collector(
@@ -144,7 +145,7 @@ class Session:
 
     def train_on(self, block: Any) -> None:
         """Run a block's updates, then whatever evaluating and logging has come due."""
-        self.steps_before, self.steps = self.steps, int(self.collector.steps.min())
+        self.steps_before, self.steps = self.steps, min(self.collector.steps.tolist())
         self.returns = {}
         with self.random:
             metrics = self.learner.learn(block, self.steps_before, self.steps)

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import logging
+import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ FALSE_ALARM_BLOCKS = 32  # what it takes compiled code to win back the time of o
 # Blocks between recordings that verify a trace: at first and at most, and without the user's code.
 VERIFY_FIRST, VERIFY_EVERY, VERIFY_BUILT_IN = 16, 1_024, 16_384
 
+_shape_and_dtype = operator.attrgetter("shape", "dtype")
 _interpreting = contextvars.ContextVar("interpreting", default=False)
 
 
@@ -116,7 +118,7 @@ class Variant:
     def watch(self, trace: Trace, inspection: Inspection) -> None:
         self.guard, self.has_users_code = inspection.guard, bool(inspection.users)
         for x in trace.held:
-            self.guard.same_number((id(x), "data"), "a tensor's data", x.data_ptr)
+            inspection.reach.guard_tensor(x)
 
     def matches(self, trace: Trace) -> bool:
         return not trace.problem and (trace.text, _addresses(trace)) == (self.text, self.memory)
@@ -212,7 +214,7 @@ class Accelerated:
         self, trace: Trace, inspection: Inspection, earlier: Variant | None, change: str | None
     ) -> str | None:
         """Why to stop trying, if what has happened so far is a reason."""
-        name = inspection.guard.changed()
+        name = inspection.guard.changed() or inspection.reach.addresses.changed()
         again, self.changed_python = self.changed_python, bool(name)
         if name and again:
             return f"{inspection.naming(name)} changes Python state: {name}"
@@ -237,7 +239,7 @@ class Accelerated:
 
 
 def _layout(args: Sequence[Tensor]) -> tuple[Any, ...]:
-    return tuple((arg.shape, arg.dtype) for arg in args)
+    return tuple(map(_shape_and_dtype, args))
 
 
 def _addresses(trace: Trace) -> list[int]:

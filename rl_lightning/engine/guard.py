@@ -22,7 +22,7 @@ class Guard:
         self.lengths = _Column(operator.eq, functools.partial(map, len))
         self.items = _Column(operator.is_, itertools.chain.from_iterable)
         self.entries = _Column(operator.is_, functools.partial(itertools.starmap, operator.getitem))
-        self.objects = _Column(operator.is_, functools.partial(map, operator.call))
+        self.objects = _Column(operator.is_, functools.partial(itertools.starmap, getattr))
         self.numbers = _Column(operator.eq, functools.partial(map, operator.call))
         self.columns = (self.lengths, self.items, self.entries, self.objects, self.numbers)
 
@@ -34,10 +34,11 @@ class Guard:
         if self._is_new(key):
             self.entries.add(name, (mapping, name), [mapping[name]])
 
-    def same_object(self, key: Hashable, name: str, read: Callable[[], Any]) -> None:
-        """So must `read()`."""
-        if self._is_new(key):
-            self.objects.add(name, read, [read()])
+    def same_attribute(self, holder: Any, attribute: str, name: str, absent: Any = None) -> None:
+        """So must an attribute that lies in no dict."""
+        if self._is_new((id(holder), attribute, getattr)):
+            source = holder, attribute, absent
+            self.objects.add(name, source, [getattr(*source)])
 
     def same_number(self, key: Hashable, name: str, read: Callable[[], Any]) -> None:
         """`read()` works something out anew, which must stay equal."""
@@ -53,10 +54,11 @@ class Guard:
             self.empties.append(collection)
             self.names_of_empties.append(name)
 
-    def same_items(self, key: Hashable, name: str, collection: Collection[Any]) -> None:
-        self.same_length(key, name, collection)
-        if collection and self._is_new((key, iter)):
-            self.items.add(name, collection, list(collection))
+    def same_items(self, name: str, collection: Collection[Any]) -> None:
+        self.same_length(id(collection), name, collection)
+        if collection and self._is_new((id(collection), iter)):
+            for items in parts_of(collection):
+                self.items.add(name, items, list(items))
 
     def _is_new(self, key: Hashable) -> bool:
         before = len(self.keys)
@@ -68,6 +70,10 @@ class Guard:
         if any(self.empties):
             return next(itertools.compress(self.names_of_empties, self.empties))
         return next(filter(None, map(_Column.changed, self.columns)), None)
+
+
+def parts_of(collection: Collection[Any]) -> list[Collection[Any]]:
+    return [collection, collection.values()] if isinstance(collection, dict) else [collection]
 
 
 class _Column:
@@ -89,7 +95,7 @@ class _Column:
             if all(map(self.same, self.read(self.sources), self.values)):
                 return None
             now = list(self.read(self.sources))
-        except KeyError as deleted:
+        except (KeyError, ValueError) as deleted:  # an entry, or a closure's variable
             return str(deleted.args[0])
         for name, new, old in zip(self.names, now, self.values):
             if not (self.same(new, old) or type(new) is type(old) in PLAIN and new == old):

@@ -16,7 +16,8 @@ from typing import Any
 from torch.optim import Optimizer
 
 from rl_lightning.engine.authors import blame, is_ours, is_trusted, is_users, place
-from rl_lightning.engine.reach import MISSING, Reach, is_library_module
+from rl_lightning.engine.kinds import is_library_module
+from rl_lightning.engine.reach import MISSING, Reach
 
 COUNTERS = {"env_steps", "steps_trained", "global_step", "current_epoch"}
 COUNTERS |= {"trainer", "logger", "session", "param_groups"}

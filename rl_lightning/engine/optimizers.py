@@ -60,7 +60,7 @@ class Optimizers:
                 )
             torch_private.mark_as_stepped(optimizer)
         self.optimizers, self.engine = optimizers, engine
-        self.max_grad_norm = max_grad_norm
+        self.max_grad_norm, self.one = max_grad_norm, torch.ones((), device=engine.device)
         # A trace reads each learning rate from a tensor, so that a schedule needs no new trace.
         self.rates: list[Tensor] = []
         self.options: list[dict[str, Any]] = []  # the rest of each group
@@ -77,11 +77,10 @@ class Optimizers:
         if not self.engine.compile:
             return
         groups = self.groups
-        self.engine.ignored[:] = [optimizer.param_groups for optimizer in self.optimizers]
-        del self.rates[len(groups) :], self.options[len(groups) :]
-        for _ in groups[len(self.rates) :]:
-            self.rates.append(torch.zeros((), device=self.engine.device))
-            self.options.append({})
+        self.engine.ignored = [optimizer.param_groups for optimizer in self.optimizers]
+        if len(groups) != len(self.rates):
+            self.rates = [torch.zeros((), device=self.engine.device) for _ in groups]
+            self.options[:] = [{} for _ in groups]
         for group, rate, options in zip(groups, self.rates, self.options):
             rate.fill_(group["lr"])
             options.update(group, lr=None)
@@ -94,7 +93,9 @@ class Optimizers:
     def minimise(self, losses: Tensor, parameters: tuple[Tensor, ...]) -> None:
         """One step down each member's loss (`[S]`; a scalar for one), moving `parameters`."""
         # No member's loss depends on another's weights, so the sum's gradient is each one's own.
-        found = torch_private.gradients(losses.sum() if losses.ndim else losses, parameters)
+        found = torch_private.gradients(
+            losses.sum() if losses.ndim else losses, parameters, self.one
+        )
         moved, gradients = [], []
         for p, g in zip(parameters, found):
             if g is not None:

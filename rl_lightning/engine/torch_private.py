@@ -100,12 +100,14 @@ def through_layers(layers: nn.Sequential, x: Tensor) -> Tensor:
     return x
 
 
-def gradients(loss: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
+def gradients(
+    loss: Tensor, parameters: tuple[Tensor, ...], one: Tensor
+) -> tuple[Tensor | None, ...]:
     """`torch.autograd.grad(..., allow_unused=True)`, less a tenth of its time spent on checks."""
     try:
         return torch.autograd.Variable._execution_engine.run_backward(
             (loss,),
-            (torch.ones_like(loss),),
+            (one,),
             keep_graph=False,
             create_graph=False,
             inputs=parameters,

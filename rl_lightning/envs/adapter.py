@@ -52,7 +52,7 @@ class GymnasiumEnvs(Envs):
         self.history: list[list[Any]] = [[] for _ in self.everyone]  # this episode's actions
         self.obs = np.zeros((len(self.everyone), task.obs_size), np.float32)
         self.obs_tensor = torch.from_numpy(self.obs).view(*shape, -1)  # shares its memory
-        self.started = False
+        self.started, self.on_cpu = False, self.device.type == "cpu"
         self.act = engine.accelerate(self._act, name)
 
     def _act(self, obs: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,7 +71,7 @@ class GymnasiumEnvs(Envs):
     def _step(self, act: Callable[..., Any], numbers: list[int], rows: np.ndarray) -> list[int]:
         """Step these envs, fill in their `rows` `[S * E, W]`, and return those that ended."""
         size, count = self.task.obs_size, len(rows)
-        chosen, mapped = act(self.obs_tensor.to(self.device))
+        chosen, mapped = act(self.obs_tensor if self.on_cpu else self.obs_tensor.to(self.device))
         env_actions = _by_env(mapped)
         orders = []
         for number in numbers:
