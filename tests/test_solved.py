@@ -225,3 +225,10 @@ def test_a_run_says_why_it_has_no_threshold(capsys):
     main(DQN, env="MountainCar-v0", argv=flags.split())
     first, last = capsys.readouterr().out.splitlines()
     assert "threshold of -110 doesn't apply" in first and last.startswith("Trained for 64 steps")
+
+
+def test_some_seeds_of_a_population_play_as_they_do_among_all():
+    session = fit(make("SAC", seeds=3, total_steps=32, max_episode_steps=20)).session
+    everyone = session.play(4, 7)
+    for mask in np.array([[True, False, True], [False, True, False]]):
+        np.testing.assert_allclose(session.play(4, 7, mask)[mask], everyone[mask], rtol=1e-4)

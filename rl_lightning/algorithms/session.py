@@ -75,7 +75,10 @@ class Session:
             self.engine,
         )
         # Only the regular evaluation comes often enough to repay compiling.
-        self.evaluators = [self._make_evaluator(e) for e in (self.engine, Engine(device))]
+        self.evaluators = [
+            self._make_evaluator(e, self.population, agent.seeds)
+            for e in (self.engine, Engine(device))
+        ]
         self.best = Best(agent, agent.seeds)
         self.curves = Curves(trainer.loggers, self.episodes, agent.seeds)
         self.log_every = max(LOG_EVERY, 8 * self.dataset.block_steps)
@@ -116,10 +119,10 @@ class Session:
                 return TensorEnvs(task.physics, task.time_limit, *player)
         return GymnasiumEnvs(task, *player, seed=agent.seed, workers=agent.env_workers)
 
-    def _make_evaluator(self, engine: Engine) -> Evaluator:
+    def _make_evaluator(self, engine: Engine, members: Population, count: int) -> Evaluator:
         agent = self.agent
-        policy = agent.batched_policy(self.population, explore=False)
-        return Evaluator(agent.task, agent.seeds, policy, agent.actions, engine, tensor=True)
+        policy = agent.batched_policy(members, explore=False)
+        return Evaluator(agent.task, count, policy, agent.actions, engine, tensor=True)
 
     @property
     def finished(self) -> bool:
@@ -195,8 +198,17 @@ class Session:
     ) -> np.ndarray:
         """The same from any starts. They mean nothing for seeds that `members` leaves out."""
         is_regular = (episodes, first_start) == (self.agent.eval_episodes, SELECTION_STARTS)
+        evaluator = self.evaluators[not is_regular or members is not None]
         with self.agent.greedy_mode():
-            returns = self.evaluators[not is_regular].returns(episodes, first_start, members)
+            if members is None or members.all() or not evaluator.physics:
+                returns = evaluator.returns(episodes, first_start, members)
+            else:  # tensor envs play every seed that they have, wanted or not
+                chosen = np.flatnonzero(members).tolist()
+                few = self._make_evaluator(
+                    evaluator.engine, self.population.some(chosen), len(chosen)
+                )
+                returns = torch.zeros(len(members), episodes, dtype=torch.float64)
+                returns[chosen] = few.returns(episodes, first_start)
             self.engine.verify(only_users=True)
         self.finite.require(returns, "the env's reward in evaluation", self.steps)
         return returns.numpy()

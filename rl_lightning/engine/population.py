@@ -1,7 +1,8 @@
 """Many independent agents in one module: stacked weights, and hooks mapped over them."""
 
+import copy
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -64,6 +65,12 @@ class Population:
             for name, tensor in listing(prefix, recurse=False, remove_duplicate=False)
             if id(tensor) in index
         }
+
+    def some(self, members: Sequence[int]) -> "Population":
+        """These members of several, with their weights as they are now."""
+        some = copy.copy(self)
+        some.tensors = tuple(tensor.detach()[list(members)] for tensor in self.tensors)
+        return some
 
     def call(self, hook: Callable[[Any], Any], arg: Any) -> Any:
         """Run `hook` for each member. Tensors in and out have an axis 0 that it never sees."""
