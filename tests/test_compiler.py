@@ -15,6 +15,7 @@ from support import fit, gap, make, needs_compiler
 
 from rl_lightning.engine import Engine, graphs, inductor, native_kernels, torch_private
 from rl_lightning.engine.accelerate import without_compiler
+from rl_lightning.engine.tracing import Trace
 from rl_lightning.types import UsageError
 
 CPU = torch.device("cpu")
@@ -142,6 +143,12 @@ def test_on_a_gpu_a_tensor_made_on_the_cpu_keeps_a_hook_eager():
     engine = Engine(torch.device("meta"), compile=True)
     engine.accelerate(lambda x: x * torch.rand(()), "step")(torch.ones(2, device="meta"))
     assert "not on the GPU" in engine.refused["step"]
+
+
+def test_on_a_gpu_a_python_number_under_vmap_doesnt():
+    x = torch.ones(2, device="meta")
+    trace = Trace(torch.vmap(lambda own: 0.5 * own), [x], x.device)
+    assert trace.problem is None and "scalar_tensor" in trace.text
 
 
 def test_no_cuda_graph_is_freed_while_another_is_in_use(monkeypatch):

@@ -173,3 +173,26 @@ def test_a_study_refuses_an_edit_to_an_arm_that_has_trained(old):
     with pytest.raises(UsageError, match="has been edited") as refusal:
         study(True)
     assert EDITS[old][1] in str(refusal.value)
+
+
+def test_a_tangle_of_objects_and_one_that_raises_are_no_obstacle():
+    class Cell:
+        def __init__(self):
+            self.near = []
+
+    class Touchy(dict):
+        def items(self):
+            raise OSError
+
+    cells, touchy = [Cell() for _ in range(40)], Touchy()
+    for cell in cells:
+        cell.near += cells
+
+    def agent():
+        return make("DQN", reward=lambda t: t.reward + len(cells) + len(touchy), total_steps=32)
+
+    fit(agent()).trainer.save_checkpoint("last.ckpt")
+    fit(agent(), resume="last.ckpt")
+    cells[7].cost = 1
+    with pytest.raises(UsageError, match=r"the reward \(cells\)"):
+        fit(agent(), resume="last.ckpt")

@@ -1,6 +1,7 @@
 """Agents under a stock Trainer, with Lightning's own loggers and callbacks."""
 
 import csv
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -146,3 +147,12 @@ def test_members_are_ordinary_agents():
     assert fit(one).session.learner.updates == 8
     with pytest.raises(UsageError, match="member"):
         agents.predict(np.zeros(4))
+
+
+def test_fits_in_threads_give_what_they_give_alone():
+    def train(seed):
+        return fit(make("SAC", seed=seed, total_steps=640))
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(train, range(2)))
+    assert [gap(agent, train(seed)) for seed, agent in enumerate(together)] == [0, 0]

@@ -196,3 +196,9 @@ def test_a_potential_doesnt_teach_waiting_for_the_time_limit(name):
     if name == "PPO":  # it must keep exploring until its critic has learnt the potential
         settings |= {"total_steps": 10_000, "lr": 0.003, "entropy_weight": 0.1}
     assert fit(make(name, env=Door, reward=WAITING, **settings)).score(1) == 1
+
+
+def test_a_term_that_mixes_the_steps_of_a_batch_is_refused():
+    with pytest.raises(UsageError, match="according to the others in its batch"):
+        make("DQN", reward=lambda t: t.reward - t.obs.abs().sum())
+    make("DQN", reward=lambda t: t.reward - t.obs.abs().sum(-1) + torch.rand(len(t.obs)))

@@ -148,7 +148,7 @@ def test_a_later_policy_is_the_best_only_if_it_is_confirmed_too(on_fresh_starts,
     env = paying(lambda start, action: [1, 2 if start // 10**6 == 1 else on_fresh_starts][action])
     agent = make("DQN", env=env, eval_every=32, total_steps=96, learning_starts=999)
     choose(0)(agent)
-    fit(agent, stop := StopWhenSolved(0.5, stop=False), After(1, choose(1)), Checkpoints("."))
+    fit(agent, Checkpoints("."), stop := StopWhenSolved(0.5, stop=False), After(1, choose(1)))
     assert stop.solved_at == [32] and agent.session.best.scores == [[1], [2], [2]]
     assert load("best.ckpt").predict(np.zeros(1)) == kept and agent.predict(np.zeros(1)) == 1
     assert gap(load("best.ckpt"), agent.best()) == 0
@@ -190,7 +190,6 @@ def pendulum(*wrappers, **kwargs):
         ((pendulum(lambda env: gym.wrappers.TimeLimit(env, 20)),), "with a time limit of 20"),
         (("CartPole-v1", {"sutton_barto_reward": True}), "with another sutton_barto_reward"),
         ((pendulum(g=1.0),), "with another g"),
-        ((pendulum(gym.wrappers.NormalizeReward),), "under the wrapper NormalizeReward"),
         (
             (pendulum(lambda env: gym.wrappers.ClipReward(env, 0, 1)),),
             "under the wrapper ClipReward",
@@ -232,3 +231,11 @@ def test_some_seeds_of_a_population_play_as_they_do_among_all():
     everyone = session.play(4, 7)
     for mask in np.array([[True, False, True], [False, True, False]]):
         np.testing.assert_allclose(session.play(4, 7, mask)[mask], everyone[mask], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward]
+)
+def test_a_wrapper_that_would_score_each_copy_in_other_units_is_refused(wrapper):
+    with pytest.raises(UsageError, match=f"{wrapper.__name__} keeps other statistics"):
+        Task.of(pendulum(wrapper, gym.wrappers.ClipAction))

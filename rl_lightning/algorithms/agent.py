@@ -111,7 +111,7 @@ class Agent(Hooks):
         )
 
     @functools.cached_property
-    def code(self) -> Fingerprint:
+    def original_code(self) -> Fingerprint:
         """The fingerprint from before any training."""
         return self.fingerprint()
 

@@ -75,8 +75,9 @@ class Algorithm(Agent):
         callbacks = trainer.callbacks
         if not any(isinstance(callback, _Bookends) for callback in callbacks):
             callbacks.insert(0, _Bookends())
+        callbacks.sort(key=lambda callback: getattr(callback, "saves_the_others", False))
         self._saved: dict[str, Any] | None = None
-        self.code  # noqa: B018 (noted now, before a callback can change what it reads)
+        self.original_code  # noqa: B018 (noted now, before a callback can change what it reads)
         self.train()
 
     def begin_session(self) -> None:
@@ -115,7 +116,9 @@ class Algorithm(Agent):
             self.session.check()
             self.session.verify()
             if "optimizer_states" in contents:
-                code = fingerprint.constant(self.code, self.code, self.fingerprint())
+                code = fingerprint.constant(
+                    self.original_code, self.original_code, self.fingerprint()
+                )
                 contents[checkpoint.KEY] |= {"training": self.session.state_dict(), "code": code}
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:

@@ -194,7 +194,7 @@ def require_same_run(agent: "Agent", saved: dict[str, Any]) -> None:
             f"can't resume with changed settings: {'; '.join(changed)}. "
             f"Only these may change: {', '.join(sorted(MAY_CHANGE))}"
         )
-    if not agent.accept_edits and (edited := fingerprint.edits(saved["code"], agent.code)):
+    if not agent.accept_edits and (edited := fingerprint.edits(saved["code"], agent.original_code)):
         raise UsageError(
             f"can't resume, as this has been edited since the checkpoint: {'; '.join(edited)}. "
             "Put it back or, to mix the two versions in one run, give --accept_edits true (in "

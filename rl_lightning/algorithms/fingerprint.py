@@ -30,10 +30,20 @@ from rl_lightning.engine.authors import is_ours, is_users
 Fingerprint = dict[str, dict[str, str]]
 """For the reward, the env and the algorithm: a digest of each function and value, by its name."""
 
-MAX_DEPTH = 60
+MAX_DEPTH, MAX_OBJECTS, MAX_BYTES = 60, 200_000, 2**28  # it is taken for every checkpoint
 MISSING = object()
 PYTHON = "the version of Python, so that code can't be compared"
-BY_THEIR_TEXT = (numbers.Number, str, bytes, type(None), range, slice, enum.Enum, os.PathLike)
+BY_THEIR_TEXT = (
+    numbers.Number,
+    np.generic,
+    str,
+    bytes,
+    type(None),
+    range,
+    slice,
+    enum.Enum,
+    os.PathLike,
+)
 VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 
 
@@ -62,16 +72,16 @@ def edits(before: Fingerprint, after: Fingerprint) -> list[str]:
 class _Reader:
     def __init__(self, roots: list[Any]) -> None:
         self.digests: dict[str, str] = {}
-        self.seen: dict[int, Any] = {}
-        self.open: list[int] = []
+        self.texts: dict[int, tuple[Any, str]] = {}
+        self.depth = 0
         self.packages = {_package(root) for root in roots}
         self._note("what it is made of", roots)
 
     def _note(self, name: str, value: Any) -> None:
         numbered = (f"{name} #{n}" if n > 1 else name for n in itertools.count(1))
         name = next(label for label in numbered if label not in self.digests)
-        self.digests[name] = ""
-        self.digests[name] = hashlib.sha256(self._text(value).encode()).hexdigest()[:16]
+        self.digests[name], self.limit = "", len(self.texts) + MAX_OBJECTS
+        self.digests[name] = _digest(self._text(value).encode())
 
     def _is_editable(self, value: Any) -> bool:
         """An installed package counts only if it defines the part itself."""
@@ -83,13 +93,15 @@ class _Reader:
     def _text(self, value: Any) -> str:
         if isinstance(value, (*BY_THEIR_TEXT, gym.Space)):
             return repr(value)
-        if id(value) in self.open or len(self.open) > MAX_DEPTH:
-            return "..."
-        self.open.append(id(value))
-        try:
-            return self._contents(value)
-        finally:
-            self.open.pop()
+        if id(value) not in self.texts:
+            if self.depth > MAX_DEPTH or len(self.texts) > self.limit:
+                return "..."
+            self.texts[id(value)] = value, type(value).__name__  # for what refers back to it
+            self.depth += 1
+            with contextlib.suppress(Exception):  # a stranger's object may raise at any touch
+                self.texts[id(value)] = value, _digest(self._contents(value).encode())
+            self.depth -= 1
+        return self.texts[id(value)][1]
 
     def _contents(self, value: Any) -> str:
         if isinstance(value, FunctionType | type):
@@ -106,13 +118,16 @@ class _Reader:
             return str(sorted(map(self._text, value)))
         if isinstance(value, list | tuple | collections.deque):
             return f"[{', '.join(map(self._text, value))}]"
-        if isinstance(value, Tensor):
-            value = value.detach().cpu().double()
-        if hasattr(type(value), "__array__"):
-            array = np.ascontiguousarray(value)
+        if hasattr(type(value), "to_numpy"):  # a table
+            return self._text([value.to_numpy(), list(getattr(value, "columns", ()))])
+        if isinstance(value, np.ndarray | Tensor):
+            rows = value[:: 1 + value.nbytes // MAX_BYTES] if value.ndim else value
+            array = np.ascontiguousarray(
+                rows.numpy(force=True) if isinstance(rows, Tensor) else rows
+            )
             if array.dtype.hasobject:
                 return self._text(array.tolist())
-            return f"{array.shape} {hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()}"
+            return f"{tuple(value.shape)} {_digest(array.ravel().view(np.uint8).data)}"
         return self._text(type(value)) + self._text(self._state(value))
 
     def _state(self, value: Any) -> Any:
@@ -146,12 +161,8 @@ class _Reader:
         if not self._is_editable(value):
             return value.__qualname__
         name = value.__qualname__.rpartition("<locals>.")[2]
-        if id(value) not in self.seen:
-            self.seen[id(value)] = value
-            self.digests[PYTHON] = "{}.{}".format(*sys.version_info)
-            outer, self.open = self.open, []
-            self._class(value, name) if isinstance(value, type) else self._function(value, name)
-            self.open = outer
+        self.digests[PYTHON] = "{}.{}".format(*sys.version_info)
+        self._class(value, name) if isinstance(value, type) else self._function(value, name)
         return name
 
     def _function(self, function: Any, name: str) -> None:
@@ -181,6 +192,10 @@ class _Reader:
         self._note(name, [cls.__bases__, sorted(members)])
         for key, member in members.items():
             self._note(_label(f"{name}.{key}", member), member)
+
+
+def _digest(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _label(path: str, value: Any) -> str:

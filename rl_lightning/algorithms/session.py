@@ -209,7 +209,7 @@ class Session:
                 )
                 returns = torch.zeros(len(members), episodes, dtype=torch.float64)
                 returns[chosen] = few.returns(episodes, first_start)
-            self.engine.verify(only_users=True)
+            self.verify(only_users=True)  # the evaluation itself, in its own mode
         self.finite.require(returns, "the env's reward in evaluation", self.steps)
         return returns.numpy()
 
@@ -217,7 +217,8 @@ class Session:
         """Raise if compiled code has missed a change. Built-in code can wait for a checkpoint."""
         if self.engine.compile and self.seconds is None:
             self.learner.refresh()
-            self.engine.verify(only_users)
+            with self.random:
+                self.engine.verify(only_users)
 
     def check(self) -> None:
         """Raise if anything since the last check was not finite."""

@@ -28,14 +28,14 @@ class Interrupted(SystemExit):
 
 
 class Checkpoints(Callback):
-    """List it after the other callbacks, so that their state is current when it saves.
-
-    Another run's files in the folder are renamed, as `best-v1.ckpt`, and never replaced.
+    """Another run's files in the folder are renamed, as `best-v1.ckpt`, and never replaced.
 
     Args:
         folder: `checkpoints/` in the logger's folder by default.
         every_seconds: How often to write `last.ckpt`, besides at the end.
     """
+
+    saves_the_others = True  # so it runs after them, wherever it is listed
 
     def __init__(self, folder: str | Path | None = None, every_seconds: float = 60) -> None:
         self.given_folder, self.every_seconds = folder, every_seconds

@@ -1,10 +1,14 @@
 """Private random streams for code that calls plain `torch.rand`."""
 
+import threading
+
 import numpy as np
 import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
+
+_turn = threading.RLock()  # torch has one generator, so fits in threads take turns with it
 
 
 def get_state(device: torch.device) -> dict[str, Tensor]:
@@ -34,9 +38,17 @@ class RandomStream:
         }
 
     def __enter__(self) -> None:
-        self.outside = get_state(self.device)
-        set_state(self.state, self.device)
+        _turn.acquire()
+        try:
+            self.outside = get_state(self.device)
+            set_state(self.state, self.device)
+        except BaseException:
+            _turn.release()
+            raise
 
     def __exit__(self, *_: object) -> None:
-        self.state = get_state(self.device)
-        set_state(self.outside, self.device)
+        try:
+            self.state = get_state(self.device)
+            set_state(self.outside, self.device)
+        finally:
+            _turn.release()

@@ -98,6 +98,9 @@ class Recorder(torch_private.DispatchMode):
             self.refuse("reads a tensor's value in Python, by `.item()` or an `if`")
         elif _shape_depends_on_data(op, args):
             self.refuse("makes a tensor whose shape depends on data, as a boolean mask does")
+        if op is aten._to_copy.default and isinstance(args[0], int | float):
+            # vmap makes a CPU tensor of a Python number, which a CUDA graph needs on the GPU.
+            op, kwargs = aten.scalar_tensor.default, kwargs | {"device": self.device}
         arguments = fx.node.map_aggregate((args, kwargs), self._argument)
         if op is aten.lift_fresh.default:  # `torch.tensor(...)`: a new tensor on each call
             self.constants.add(args[0])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from rl_lightning import user_code
 from rl_lightning.envs import spaces, thresholds
@@ -44,6 +44,7 @@ class Task:
             name, env = env.rpartition(":")[2], user_code.fetch(env)
         with contextlib.closing(_make(env, kwargs, time_limit)) as made:
             spaces.describe(made.observation_space)
+            _require_no_running_statistics(made)
             if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:
                 raise UsageError(
                     f"observations flatten to {size:,} numbers; the limit is "
@@ -176,6 +177,20 @@ def _make(source: Any, kwargs: dict[str, Any], time_limit: int | None) -> gym.En
             "returns five values) or wrap it with the shimmy package"
         )
     return env
+
+
+def _require_no_running_statistics(env: gym.Env) -> None:
+    ways_out = {
+        NormalizeObservation: "set obs_scale",
+        NormalizeReward: 'scale it, as reward="0.1*env"',
+    }
+    for layer in thresholds.layers(env):
+        for cls, way_out in ways_out.items():
+            if isinstance(layer, cls) and layer.update_running_mean:  # type: ignore[attr-defined]
+                raise UsageError(
+                    f"{cls.__name__} keeps other statistics in each copy of the env, so training, "
+                    f"evaluation and checkpoints would disagree; take it off and {way_out}"
+                )
 
 
 def _time_limit(env: gym.Env) -> int | None:

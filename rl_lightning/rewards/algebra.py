@@ -1,5 +1,6 @@
 """Terms, potentials and their weighted sums."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -98,6 +99,12 @@ class Reward:
                     f"the reward term {part.name!r} changes its argument in place; "
                     "write `r = t.reward + x`, not `r += x`"
                 )
+            if _depends_on_the_batch(part, sample):
+                raise UsageError(
+                    f"the reward term {part.name!r} pays a step according to the others in its "
+                    "batch, which mixes times, envs and seeds; reduce over the last axis only, "
+                    "as in `.sum(-1)`"
+                )
 
     def __add__(self, other: "Reward") -> "Reward":
         if not isinstance(other, Reward):
@@ -129,6 +136,19 @@ class Reward:
     def relabel(self, **fields: Any) -> "Reward":
         """The same reward, with these fields of every `Term` replaced."""
         return Reward((w, replace(part, **fields)) for part, w in self.weights.items())
+
+
+def _depends_on_the_batch(part: Term, sample: Transition) -> bool:
+    """A term that draws random numbers never repeats itself, and is taken on trust."""
+    some = map_tensors(lambda x: x[:3], sample)
+    among_all, again, alone, alone_again = (part(t, 1.0)[:3] for t in (sample, sample, some, some))
+    same = functools.partial(
+        torch.allclose,
+        rtol=1e-3,
+        atol=1e-4 * float(among_all.nan_to_num().abs().max()),
+        equal_nan=True,
+    )
+    return same(among_all, again) and same(alone, alone_again) and not same(among_all, alone)
 
 
 def write_sum(parts: Iterable[tuple[float, str]]) -> str:

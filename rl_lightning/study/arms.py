@@ -157,7 +157,7 @@ class Design:
             threshold=self.threshold,
             final_episodes=self.final_episodes,
             settings=_plain(described),
-            code=agent.code,
+            code=agent.original_code,
             payments=[f"{x:.4g}" for x in payments.tolist()],
         )
         try:

@@ -63,7 +63,7 @@ def _findings(study: Study, gif: Path | None) -> list[str]:
             "Arms",
             "The area under the curve is the mean true return over training. It and the final "
             "return are interquartile means; steps to solve is a median that counts unsolved "
-            "seeds. Brackets are 95% bootstrap intervals. Scale is the mean size of the reward for "
+            "seeds. Brackets are 95% intervals. Scale is the mean size of the reward for "
             "a random step: arms far apart in it may suit different learning rates.",
             _table(*tables.arms(study), keys=keys),
         ),

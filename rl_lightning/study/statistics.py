@@ -1,69 +1,83 @@
-"""Estimates with bootstrap intervals, and the tests behind a verdict.
+"""Estimates with their intervals, and the tests behind a verdict.
 
 The estimates are those of Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
+Their bootstrap intervals are too narrow for a handful of seeds, so the intervals are other ones.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 ALPHA = 0.05
-RESAMPLES = 2_000
 MAX_EXACT_SEEDS = 32  # above this the normal approximation is close
 NEVER = 1e30  # stands for an unsolved seed's steps: infinity would make a median NaN
 QUARTERS = 4
 
 
 class Estimate(NamedTuple):
-    """A value and its 95% bootstrap interval. One seed gives no interval."""
+    """A value and its 95% interval. Too few seeds give no interval."""
 
     value: float | None
     low: float | None
     high: float | None
 
 
-def _estimate(statistic: Callable[..., Any], *samples: np.ndarray) -> Estimate:
-    value = float(statistic(*samples, axis=-1))
-    if min(map(len, samples)) < 2:
+def _trimmed(scores: np.ndarray) -> tuple[float, float, int]:
+    """The interquartile mean, its variance, and the degrees of freedom of that (Yuen 1974)."""
+    ordered, cut = np.sort(scores), len(scores) // 4
+    middle = ordered[cut : len(scores) - cut]
+    spread = ordered.clip(middle[0], middle[-1]).var() * len(scores)
+    spread *= len(scores) / max(1, len(scores) - 1)  # or with few seeds it would cover only 93%
+    return float(middle.mean()), spread / max(1, len(middle) * (len(middle) - 1)), len(middle) - 1
+
+
+def _around(value: float, variance: float, freedom: float) -> Estimate:
+    if not freedom:
         return Estimate(value, None, None)
-    result = stats.bootstrap(samples, statistic, n_resamples=RESAMPLES, method="percentile", rng=0)
-    return Estimate(value, *map(float, result.confidence_interval))
-
-
-def _iqm(scores: np.ndarray, axis: int) -> np.ndarray:
-    return stats.trim_mean(scores, 0.25, axis=axis)
+    margin = float(stats.t.isf(ALPHA / 2, freedom) * math.sqrt(variance))
+    return Estimate(value, value - margin, value + margin)
 
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:
     """The mean of the middle half of the seeds."""
-    return _estimate(_iqm, scores)
+    return _around(*_trimmed(scores))
 
 
 def difference(a: np.ndarray, b: np.ndarray) -> Estimate:
     """The interquartile mean of `a` less that of `b`."""
-    return _estimate(lambda a, b, axis: _iqm(a, axis) - _iqm(b, axis), a, b)
+    means, variances, freedoms = zip(_trimmed(a), _trimmed(b))
+    return _around(means[0] - means[1], sum(variances), min(freedoms))
 
 
 def probability_of_improvement(a: np.ndarray, b: np.ndarray) -> Estimate:
-    """The chance that a seed of `a` scores above a seed of `b`. A tie counts as half."""
+    """The chance that a seed of `a` scores above a seed of `b`. A tie counts as half.
 
-    def chance(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
-        ranks = stats.rankdata(np.concatenate([a, b], -1), axis=-1)[..., : a.shape[-1]]
-        return (ranks.mean(-1) - (a.shape[-1] + 1) / 2) / b.shape[-1]
-
-    return _estimate(chance, a, b)
+    The interval holds each chance from which this one is within sampling error (Newcombe 2006).
+    """
+    value = float(np.sign(a[:, None] - b).mean() / 2 + 0.5)
+    if min(len(a), len(b)) < 2:
+        return Estimate(value, None, None)
+    p, others = np.linspace(0, 1, 1_001), (len(a) + len(b)) / 2 - 1
+    variance = p * (1 - p) * (1 + others * ((1 - p) / (2 - p) + p / (1 + p))) / (len(a) * len(b))
+    held = p[(p - value) ** 2 <= stats.norm.isf(ALPHA / 2) ** 2 * variance]
+    return Estimate(value, float(held[0]), float(held[-1]))
 
 
 def median_steps(solved_at: Sequence[int | None]) -> Estimate:
-    """Unsolved seeds count as slower than any other. `None` means beyond the budget."""
-    steps = np.array([NEVER if n is None else n for n in solved_at])
+    """Unsolved seeds count as slower than any other. `None` means beyond the budget.
+
+    The interval lies between two of the seeds, and takes five.
+    """
+    steps = np.sort([NEVER if n is None else n for n in solved_at])
+    outside = max(0, int(stats.binom.ppf(ALPHA / 2, len(steps), 0.5)) - 1)
+    ends = steps[[outside, -1 - outside]] if len(steps) >= 5 else [NEVER, NEVER]
     slowest = max((n for n in solved_at if n is not None), default=0)
-    return Estimate(*(x if x and x <= slowest else None for x in _estimate(np.median, steps)))
+    return Estimate(*(float(x) if x <= slowest else None for x in (np.median(steps), *ends)))
 
 
 def area(steps: np.ndarray, curves: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ def for_terminal(study: "Study") -> str:
     if study.arms:
         parts.append(
             "Area under curve: the mean true return over training. Scale: the mean size of the "
-            "reward for a random step.\nBrackets are 95% bootstrap intervals."
+            "reward for a random step.\nBrackets are 95% intervals."
         )
     parts += [f"Warning: {warning}" for warning in study.warnings]
     return "\n\n".join([*parts, study.verdict])

@@ -20,7 +20,7 @@ from rl_lightning.types import NonFiniteError
 
 RANDOM_STEPS = 2_000
 
-# A run swaps torch's global generator in and out, so two in one process would mix their streams.
+# Arms in threads of one process would only take turns, and each would count the other's time.
 _one_at_a_time = threading.Lock()
 
 
@@ -94,7 +94,7 @@ def _train(arm: Arm) -> Outcome:
         scale=scale,
         term_scales=term_scales,
         seconds=round(agent.session.train_seconds, 3),
-        code=fingerprint.constant(arm.code, agent.code, agent.fingerprint()),
+        code=fingerprint.constant(arm.code, agent.original_code, agent.fingerprint()),
         payments=arm.payments,
         episodes=episodes,
         policy=policy.getvalue(),

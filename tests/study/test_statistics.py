@@ -78,10 +78,17 @@ def test_estimates():
     assert statistics.area(np.array([0, 10, 40]), np.array([[0.0, 8, 8]])) == [7]
 
 
-def test_an_interval_usually_holds_the_truth():
-    samples = np.random.default_rng(0).normal(size=(100, 16))
-    held = [low <= 0 <= high for _, low, high in map(statistics.interquartile_mean, samples)]
-    assert 88 <= sum(held) <= 99
+@pytest.mark.parametrize("seeds", [2, 4, 8, 16])
+def test_an_interval_holds_the_truth_nineteen_times_in_twenty(seeds):
+    a, b = np.random.default_rng(0).normal(size=(2, 1_000, seeds))
+    truths = [
+        (0, map(statistics.interquartile_mean, a)),
+        (-1, map(statistics.difference, a, b + 1)),
+        (stats.norm.cdf(2**-0.5), map(statistics.probability_of_improvement, a + 1, b)),
+        *([(10**6, map(statistics.median_steps, 10**6 + 10**5 * a))] if seeds > 5 else []),
+    ]
+    for truth, estimates in truths:
+        assert np.mean([low <= truth <= high for _, low, high in estimates]) >= 0.93
 
 
 def test_unsolved_seeds_count_against_the_steps_to_solve():
