@@ -1,10 +1,11 @@
 """Measure what docs/results.md reports, on seeds from 0. Recipes were tuned on seeds from 1000.
 
-python benchmarks/results.py [recipes] [alone] [timed] [sources] [defaults]
+python benchmarks/results.py [recipes] [alone] [timed] [verdicts] [sources] [defaults]
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,13 @@ OTHER_REWARD = {  # the env's reward alone or, where a recipe has that already, 
     "sac_mountain_car": "0.1*env",
     "ppo_cartpole": "env+pole_potential",
 }
+VERDICTS = [  # what is run, its threshold, and how many seeds it trains at once
+    ("dqn_pendulum", -170, 1),
+    ("dqn Pendulum-v1", -170, 1),
+    ("dqn MountainCar-v0", -110, 48),
+    ("dqn Acrobot-v1", -100, 48),
+    ("dqn CartPole-v1", 475, 48),
+]
 DEFAULTS = [
     *(
         f"{a} {env}"
@@ -43,7 +51,7 @@ DEFAULTS = [
 ]
 
 
-def run(what, flags):
+def run(what, flags, rescore=0):
     """A script's or `train`'s summary, its episodes, and the seconds that its process took."""
     script = EXPERIMENTS / f"{what}.py"
     command = [script] if script.exists() else ["-m", "rl_lightning", "train", *what.split()]
@@ -54,7 +62,13 @@ def run(what, flags):
         subprocess.run(command, check=True, capture_output=True, cwd=EXPERIMENTS, env=one_thread)
         seconds, (folder,) = time.perf_counter() - start, Path(logs).glob("*/version_0")
         episodes = np.genfromtxt(folder / "episodes.csv", delimiter=",", names=True)
-        return json.loads((folder / "summary.json").read_text()), episodes, seconds
+        summary = json.loads((folder / "summary.json").read_text())
+        if rescore:  # on starts that the run never played
+            flags = f"--episodes {rescore} --seed 900000000".split()
+            command = [sys.executable, "-m", "rl_lightning", "evaluate", folder, *flags]
+            said = subprocess.check_output(command, text=True, env=one_thread)
+            summary["rescored"] = [float(x) for x in re.findall(r"true return (\S+)", said)]
+        return summary, episodes, seconds
 
 
 def spread(values, form=",.0f"):
@@ -81,6 +95,16 @@ def timed(name, seeds):
     return f"{name}, {seeds} runs: " + ", ".join(
         f"{k} {spread(v, '.1f')}" for k, v in columns.items()
     )
+
+
+def verdicts(what, threshold, together):
+    """How many of 48 seeds are called solved, and how many of those are below the threshold."""
+    flags, episodes = f"--seeds {together} --media false", 2_000 if together == 1 else 500
+    runs = [run(what, f"{flags} --seed {n}", episodes)[0] for n in range(2_000, 2_048, together)]
+    solved = [(n, x) for s in runs for n, x in zip(s["solved_at"], s["rescored"]) if n]
+    steps, returns = zip(*solved)
+    false = sum(x < threshold for x in returns)
+    return f"{what}: {len(solved)} solved at {spread(steps)}, {false} falsely, {spread(returns, '.1f')}"
 
 
 def by_seed(episodes, column, count):
@@ -118,8 +142,10 @@ SECTIONS = {
     ],
     "alone": [
         (solving, name, f"--seeds 16 --reward {r} --compile true")
-        for name, r in OTHER_REWARD.items()
+        for name, own in OTHER_REWARD.items()
+        for r in [own, *["env"] * (own == "0.1*env")]
     ],
+    "verdicts": [(verdicts, *row) for row in VERDICTS],
     "timed": [(timed, name, 10 if name == "dqn_pendulum" else 3) for name in TUNED.split()[:5]],
     "sources": [(lecture,), *((article, t, r) for t, own in ARTICLE.items() for r in (own, "env"))],
     "defaults": [(solving, what, f"--config {os.devnull} --seeds 4") for what in DEFAULTS],

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_lightning.cli import config, console, folders
+from rl_lightning.engine import why_not_compile
+from rl_lightning.engine.randomness import CPU
 from rl_lightning.media.plots import compare_curves, save_png
 from rl_lightning.study import pictures
 from rl_lightning.study.arms import Design
@@ -82,7 +84,7 @@ def design_of(task: str, flags: argparse.Namespace) -> tuple[Design, int]:
         "updates_per_block": BLOCK,
         "seeds": flags.seeds,
         "final_episodes": flags.final_episodes,
-        "compile": flags.compile,
+        "compile": not why_not_compile(CPU) if flags.compile is None else flags.compile,
         "accelerator": "cpu",
     }
     return Design(settings.pop("env"), rewards, **settings), episodes
@@ -124,7 +126,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--total_steps", type=int, help="in place of each task's own budget")
     parser.add_argument("--final_episodes", type=int, default=50)
-    parser.add_argument("--compile", type=config.value, default=True, metavar="true|false")
+    parser.add_argument("--compile", type=config.value, metavar="true|false", help="if it can")
     parser.add_argument("--media", choices=["true", "false"], default="true", help="make GIFs")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--log_dir", default="lightning_logs")
