@@ -104,7 +104,8 @@ def verdicts(what, threshold, together):
     solved = [(n, x) for s in runs for n, x in zip(s["solved_at"], s["rescored"]) if n]
     steps, returns = zip(*solved)
     false = sum(x < threshold for x in returns)
-    return f"{what}: {len(solved)} solved at {spread(steps)}, {false} falsely, {spread(returns, '.1f')}"
+    result = f"{len(solved)} solved at {spread(steps)}, {false} falsely"
+    return f"{what}: {result}, return {spread(returns, '.1f')}"
 
 
 def by_seed(episodes, column, count):

@@ -210,8 +210,9 @@ def test_each_experiment_runs_with_the_recipe_that_train_uses(script, monkeypatc
     written = Path("lightning_logs", script.stem, "version_0/config.yaml").read_text()
     capsys.readouterr()
     settings = yaml.safe_load(written)
-    run(["train", settings["algorithm"], settings["env"], *flags, "--print_config"])
-    assert yaml.safe_load(capsys.readouterr().out) == settings | {"reward": "env"}
+    flags += ["--reward", settings["reward"], "--print_config"]
+    run(["train", settings["algorithm"], settings["env"], *flags])
+    assert yaml.safe_load(capsys.readouterr().out) == settings
 
 
 @pytest.mark.parametrize(
@@ -267,3 +268,9 @@ def test_a_recipe_gives_way_to_a_flag(name, changes, capsys):
     assert agent.update_size <= 2 * plain.update_size or recipe.algorithm is REINFORCE
     if "obs_scale" in changes:
         assert not agent.obs_scaling.centre.any()
+
+
+def test_what_a_recipe_tuned_for_its_own_reward_goes_with_that(capsys):
+    run(["train", "dqn", "CartPole-v1", "--print_config"])
+    assert yaml.safe_load(capsys.readouterr().out)["epsilon_steps"] == 3_000
+    assert printed(capsys, recipe=recipes.DQN_CARTPOLE)["epsilon_steps"] == 500

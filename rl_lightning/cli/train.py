@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,7 @@ def train(argv: Sequence[str]) -> None:
         algorithm, env = algorithms.find(words[0]), words[1]
         name = f"{algorithm.__name__.lower()}_{env.rpartition(':')[2]}"
         recipe, command = recipes.find(algorithm, env), ["rl-lightning", "train", *words]
-        _train(algorithm, [f"--env={env}", *argv[2:]], {}, recipe, (), name, command, {"reward"})
+        _train(algorithm, [f"--env={env}", *argv[2:]], {}, recipe, (), name, command, reward="env")
 
 
 def _parser(algorithm: type[Algorithm], tuned: dict[str, Any], command: str) -> Parser:
@@ -97,11 +97,10 @@ def _train(
     callbacks: Sequence[Callback],
     name: str,
     command: list[str],
-    not_from_recipe: Collection[str] = (),
+    **over_recipe: Any,
 ) -> Algorithm:
     def of_recipe(flags: dict[str, Any]) -> dict[str, Any]:
-        tuned = recipe.beneath(flags) | recipe.run if recipe else {}
-        return {key: value for key, value in tuned.items() if key not in not_from_recipe}
+        return recipe.beneath(over_recipe | flags) | over_recipe | recipe.run if recipe else {}
 
     defaults = ({"env": recipe.env} if recipe else {}) | defaults
     usage = " ".join([Path(command[0]).name, *command[1:]])

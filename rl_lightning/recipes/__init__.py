@@ -51,8 +51,9 @@ DQN_CARTPOLE = Recipe(
     "CartPole-v1",
     _DQN
     | _budget(20_000)
-    | {"reward": "env + pole_potential", "obs_scale": [1.2, 1, 0.1, 1], "epsilon_steps": 3_000},
+    | {"reward": "env + pole_potential", "obs_scale": [1.2, 1, 0.1, 1], "epsilon_steps": 500},
     {"expected_steps": 2_000},
+    with_other_rewards={"epsilon_steps": 3_000},  # with no potential to guide it, it must explore
 )
 DQN_MOUNTAIN_CAR = Recipe(
     DQN,

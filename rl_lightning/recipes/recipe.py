@@ -19,6 +19,7 @@ class Recipe:
     env: str
     settings: dict[str, Any]  # for the algorithm's constructor
     run: dict[str, Any] = field(default_factory=dict)  # flags of the run around it
+    with_other_rewards: dict[str, Any] = field(default_factory=dict)  # on top of `settings`
 
     def agent(self, **changes: Any) -> Any:
         return self.algorithm(self.env, **self.beneath(changes) | changes)
@@ -26,6 +27,8 @@ class Recipe:
     def beneath(self, changes: dict[str, Any]) -> dict[str, Any]:
         """Its settings, with those that were tuned to suit one of `changes` moved along with it."""
         settings = dict(self.settings)
+        if changes.get("reward", settings.get("reward")) != settings.get("reward"):
+            settings |= self.with_other_rewards
         counts = {
             k: int(x)
             for k, x in changes.items()
