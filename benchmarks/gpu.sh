@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 logs=$(mktemp -d)
 
-python -m pytest tests/test_gpu.py --numprocesses auto --maxprocesses 12
+python -m pytest tests/engine/test_gpu.py --numprocesses auto --maxprocesses 12
 for script in experiments/{dqn,ppo,reinforce,sac}_*.py; do
   python "$script" --accelerator gpu --log_dir "$logs"
 done

@@ -16,11 +16,12 @@ from rl_lightning.cli import config, console, folders
 from rl_lightning.engine import why_not_compile
 from rl_lightning.engine.randomness import CPU
 from rl_lightning.media.plots import compare_curves, save_png
-from rl_lightning.study import pictures
-from rl_lightning.study.arms import Design
-from rl_lightning.study.comparing import train, write
+from rl_lightning.study.comparison import pictures
+from rl_lightning.study.comparison.arms import Design
+from rl_lightning.study.comparison.comparing import train, write
+from rl_lightning.study.comparison.measures import ArmResult
+from rl_lightning.study.comparison.results import Study
 from rl_lightning.study.executors import LocalProcesses
-from rl_lightning.study.results import ArmResult, Study
 
 CONFIGS = Path(__file__).parent / "configs"
 LIMIT = 200  # steps an episode

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.distributions import Categorical, Distribution, Gaussian, MultiCategorical
-from rl_lightning.engine.torch_private import through_layers
+from rl_lightning.engine.compiler.torch_private import through_layers
 
 Network = Callable[[int, int], nn.Module]
 """Makes a network from its numbers of inputs and outputs."""

@@ -10,7 +10,7 @@ import torch
 from lightning import Callback, Trainer
 
 from rl_lightning import A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3
-from rl_lightning.engine.accelerate import without_compiler
+from rl_lightning.engine.compiler.accelerate import without_compiler
 
 CLOSE = 2e-5
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")

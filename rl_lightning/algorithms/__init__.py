@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from rl_lightning.algorithms import checkpoint
 from rl_lightning.algorithms.a2c import A2C
-from rl_lightning.algorithms.base import Algorithm
 from rl_lightning.algorithms.dqn import DQN
-from rl_lightning.algorithms.learner import Objective, Periodic
-from rl_lightning.algorithms.off_policy import OffPolicy
-from rl_lightning.algorithms.on_policy import Episodic, OnPolicy
 from rl_lightning.algorithms.ppo import PPO
 from rl_lightning.algorithms.qrdqn import QRDQN
 from rl_lightning.algorithms.reinforce import REINFORCE
 from rl_lightning.algorithms.sac import SAC
 from rl_lightning.algorithms.td3 import TD3
+from rl_lightning.core import checkpoint
+from rl_lightning.core.base import Algorithm
+from rl_lightning.core.off_policy import OffPolicy
+from rl_lightning.core.on_policy import Episodic, OnPolicy
+from rl_lightning.training.learner import Objective, Periodic
 from rl_lightning.types import UsageError
 from rl_lightning.user_code import fetch, is_reference, suggest
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from rl_lightning.algorithms.on_policy import OnPolicy
-from rl_lightning.algorithms.settings import Count, Fraction, NonNegative, Positive
+from rl_lightning.core.on_policy import OnPolicy
+from rl_lightning.core.settings import Count, Fraction, NonNegative, Positive
 from rl_lightning.functional import gae
 from rl_lightning.networks import Activation, Init, RunningScale
 from rl_lightning.types import EnvLike, Loss, Rollout

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss, mse_loss
 
-from rl_lightning.algorithms.learner import Periodic
-from rl_lightning.algorithms.off_policy import OffPolicy
-from rl_lightning.algorithms.settings import Count, Fraction, Natural, Rate, Within
+from rl_lightning.core.off_policy import OffPolicy
+from rl_lightning.core.settings import Count, Fraction, Natural, Rate, Within
 from rl_lightning.envs import actions
 from rl_lightning.functional import exponential_schedule, linear_schedule, take, td_target
 from rl_lightning.networks import Dueling, polyak, target_copy
+from rl_lightning.training.learner import Periodic
 from rl_lightning.types import Batch, EnvLike, Loss
 
 

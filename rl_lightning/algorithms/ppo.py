@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from rl_lightning.algorithms.a2c import A2C, Samples
-from rl_lightning.algorithms.settings import Count, Natural, Positive
+from rl_lightning.core.settings import Count, Natural, Positive
 from rl_lightning.functional import clipped_surrogate
 from rl_lightning.types import EnvLike
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.algorithms.dqn import DQN
-from rl_lightning.algorithms.settings import Count
+from rl_lightning.core.settings import Count
 from rl_lightning.functional import quantile_huber, take, td_target
 from rl_lightning.networks import Dueling, target_copy
 from rl_lightning.types import Batch, EnvLike, Loss

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from rl_lightning.algorithms.on_policy import Episodic
-from rl_lightning.algorithms.settings import NonNegative, Positive
+from rl_lightning.core.on_policy import Episodic
+from rl_lightning.core.settings import NonNegative, Positive
 from rl_lightning.data.pay import Pay
 from rl_lightning.functional import discounted_returns, standardize
 from rl_lightning.rewards import Reward

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rl_lightning.algorithms.learner import Objective
-from rl_lightning.algorithms.settings import Number, Positive
 from rl_lightning.algorithms.twin_critic import TwinCritic
+from rl_lightning.core.settings import Number, Positive
 from rl_lightning.distributions import Gaussian
+from rl_lightning.training.learner import Objective
 from rl_lightning.types import Batch, EnvLike, Loss
 
 

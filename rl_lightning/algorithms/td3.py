@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rl_lightning.algorithms.learner import Objective
-from rl_lightning.algorithms.settings import Count, NonNegative
 from rl_lightning.algorithms.twin_critic import TwinCritic
+from rl_lightning.core.settings import Count, NonNegative
 from rl_lightning.networks import polyak, target_copy
+from rl_lightning.training.learner import Objective
 from rl_lightning.types import Batch, EnvLike, Loss
 
 

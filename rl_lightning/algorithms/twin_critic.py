@@ -6,8 +6,8 @@ import gymnasium as gym
 import torch
 from torch import Tensor
 
-from rl_lightning.algorithms.off_policy import OffPolicy
-from rl_lightning.algorithms.settings import Count, Rate
+from rl_lightning.core.off_policy import OffPolicy
+from rl_lightning.core.settings import Count, Rate
 from rl_lightning.envs import actions
 from rl_lightning.functional import td_target
 from rl_lightning.networks import TwinCritics, polyak, target_copy

@@ -12,9 +12,9 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from rl_lightning import locks
-from rl_lightning.algorithms import checkpoint
-from rl_lightning.evaluation import SELECTION_STARTS
+from rl_lightning import files
+from rl_lightning.core import checkpoint
+from rl_lightning.training.evaluation import SELECTION_STARTS
 from rl_lightning.types import UsageError
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Checkpoints(Callback):
     def setup(self, trainer: Trainer, agent: Any, stage: str) -> None:
         self.folder = Path(self.given_folder or Path(trainer.log_dir or ".", "checkpoints"))
         self.last, self.best = self.folder / "last.ckpt", self.folder / "best.ckpt"
-        self.lock.enter_context(locks.only_writer(self.folder))
+        self.lock.enter_context(files.only_writer(self.folder))
 
     def teardown(self, *_: Any, **__: Any) -> None:
         self.lock.close()

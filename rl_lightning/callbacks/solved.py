@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from lightning import Callback, Trainer
 
-from rl_lightning.algorithms.best import Best
 from rl_lightning.callbacks.confirmation import confirm
-from rl_lightning.evaluation import FRESH_STARTS
+from rl_lightning.training.best import Best
+from rl_lightning.training.evaluation import FRESH_STARTS
 from rl_lightning.types import UsageError
 
 SCREEN_EVERY = 1_000  # env steps, where the agent doesn't evaluate by itself

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rl_lightning.cli import console, folders
 from rl_lightning.cli.flags import Flag, Parser
-from rl_lightning.study import auditing
+from rl_lightning.study.auditing import auditor
 
 FLAGS = {
     "reward": Flag("env", 'A weighted sum, such as "env + 10*car_energy - my_rewards.py:effort".'),
@@ -27,6 +27,6 @@ def audit(argv: Sequence[str]) -> None:
     with console.tidy():
         options = parser.typed(argv)
         log_dir = options.pop("log_dir", FLAGS["log_dir"].default)
-        result = auditing.audit(**options)
+        result = auditor.audit(**options)
         print(result)
         print(f"\nFiles: {result.save(folders.create(log_dir, f'audit_{result.env}'))}")

@@ -14,8 +14,8 @@ from rl_lightning.cli import config, console, folders
 from rl_lightning.cli.flags import Flag, Parser, flags_of, layered, require_known
 from rl_lightning.cli.run import Run
 from rl_lightning.rewards.text import anchor
-from rl_lightning.study.arms import Design
-from rl_lightning.study.comparing import choose_executor, train, write
+from rl_lightning.study.comparison.arms import Design
+from rl_lightning.study.comparison.comparing import choose_executor, train, write
 from rl_lightning.types import UsageError
 
 STUDY = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from rl_lightning.algorithms.stored import ABSENT, PLAIN, placeholder, plain
+from rl_lightning.core.stored import ABSENT, PLAIN, placeholder, plain
 from rl_lightning.types import UsageError
 
 MAX_BYTES = 2**20

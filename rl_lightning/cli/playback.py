@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rl_lightning import algorithms
-from rl_lightning.algorithms.settings import Count, Natural, checked
 from rl_lightning.callbacks import PlotProbabilities, RecordGif
 from rl_lightning.cli import console, folders
 from rl_lightning.cli.flags import Flag, Parser
+from rl_lightning.core.settings import Count, Natural, checked
 from rl_lightning.media.clips import CannotRender
 from rl_lightning.types import UsageError
 

@@ -15,13 +15,15 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rl_lightning import callbacks as ours
-from rl_lightning import locks, user_code
-from rl_lightning.algorithms import Algorithm, checkpoint, plan, trainer_options
-from rl_lightning.algorithms.settings import Count, NonNegative, Number
+from rl_lightning import files, user_code
+from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks.media_callback import MediaCallback
 from rl_lightning.cli import config, folders, summary
 from rl_lightning.cli.flags import ONLY_IN_PYTHON, require_known
+from rl_lightning.core import checkpoint, trainer_options
+from rl_lightning.core.settings import Count, NonNegative, Number
 from rl_lightning.rewards.text import anchor
+from rl_lightning.training import plan
 from rl_lightning.types import UsageError
 
 SET_BY_THE_RUN = {
@@ -105,7 +107,7 @@ class Run:
             checkpoint.write_whole(resume / "config.yaml", lambda file: file.write(text.encode()))
         folder = resume or folders.create(self.log_dir, name, {"config.yaml": text})
         solved = next((c for c in callbacks if isinstance(c, ours.StopWhenSolved)), None)
-        with contextlib.nullcontext() if resume else locks.only_writer(folder):
+        with contextlib.nullcontext() if resume else files.only_writer(folder):
             print(summary.opening(agent, source, solved), flush=True)
             # A killed run may have logged past its checkpoint; TensorBoard drops those points.
             purge = {"purge_step": steps + 1} if resume else {}

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rl_lightning.algorithms import Algorithm, checkpoint
+from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks import StopWhenSolved
+from rl_lightning.core import checkpoint
 
 
 def opening(agent: Algorithm, source: str, solved: StopWhenSolved | None) -> str:

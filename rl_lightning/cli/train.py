@@ -9,12 +9,12 @@ from typing import Any
 
 from lightning import Callback
 
-from rl_lightning import algorithms, locks, recipes
+from rl_lightning import algorithms, files, recipes
 from rl_lightning.algorithms import Algorithm
-from rl_lightning.algorithms.settings import checked, fitted
 from rl_lightning.cli import config, console
 from rl_lightning.cli.flags import ONLY_IN_PYTHON, Flag, Parser, flags_of, layered, require_known
 from rl_lightning.cli.run import Run
+from rl_lightning.core.settings import checked, fitted
 from rl_lightning.recipes import Recipe
 from rl_lightning.types import UsageError
 
@@ -116,7 +116,7 @@ def _train(
             raise UsageError(f"{resume} is no run folder: it has no config.yaml")
     elif accept_edits:
         raise UsageError("--accept_edits goes with --resume")
-    with locks.only_writer(resume) if resume and not only_print else contextlib.nullcontext():
+    with files.only_writer(resume) if resume and not only_print else contextlib.nullcontext():
         tuned = of_recipe(given)
         source = f"the recipe {recipes.name_of(recipe)}" if recipe else "no recipe"
         if file:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, optim
 from torch.overrides import TorchFunctionMode
 
-from rl_lightning.engine import torch_private
-from rl_lightning.engine.accelerate import Engine
+from rl_lightning.engine.compiler import torch_private
+from rl_lightning.engine.compiler.accelerate import Engine
 from rl_lightning.types import UsageError
 
 ELEMENTWISE = {

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from rl_lightning.algorithms.settings import Count
+from rl_lightning.core.settings import Count
 from rl_lightning.types import UsageError
 
 CONNECT_SECONDS = 10

@@ -12,7 +12,7 @@ from lightning import Trainer
 
 from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm, Episodic, OffPolicy
-from rl_lightning.engine.accelerate import without_compiler
+from rl_lightning.engine.compiler.accelerate import without_compiler
 from rl_lightning.testing.crossroads import SHOULD_GO, Crossroads, State, observe
 from rl_lightning.types import UsageError
 

@@ -1,0 +1,1 @@
+"""What you subclass: `Algorithm` and its three kinds; settings, checkpoints and export."""

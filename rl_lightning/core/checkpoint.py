@@ -1,0 +1,236 @@
+"""The checkpoint format, and reading and writing it safely.
+
+A checkpoint is Lightning's, with one more entry, `KEY`: how to build the agent again and, unless
+it holds weights only, the state of its training. It loads with `weights_only=True`.
+"""
+
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import gymnasium as gym
+import lightning
+import torch
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from rl_lightning import rewards
+from rl_lightning.core import fingerprint, formats
+from rl_lightning.core.formats import FORMAT
+from rl_lightning.core.stored import NotStored, changes, from_stored, plain, to_stored
+from rl_lightning.envs.task import Task
+from rl_lightning.types import UsageError, WriteError
+
+if TYPE_CHECKING:
+    from rl_lightning.core.agent import Agent
+
+KEY = "rl_lightning"
+
+MAY_CHANGE = {
+    "total_steps",
+    "total_episodes",
+    "lr_decay_steps",
+    "eval_every",
+    "compile",
+    "check_finite",
+    "env_workers",
+}
+"""The settings that a resumed run may change."""
+
+ONLY_FOR_TRAINING = {"env", "env_kwargs", "reward", "optimizer"}
+
+
+def header(agent: "Agent") -> dict[str, Any]:
+    arguments, settings = to_stored(agent.arguments), plain(agent.settings)
+    settings |= {"env": agent.task.name, "reward": str(agent.reward)}
+    if "reward" in arguments:
+        arguments["reward"] = _stored_reward(agent)
+    return {
+        "format": FORMAT,
+        "algorithm": type(agent).__name__,
+        "built_in": type(agent).__module__.startswith("rl_lightning."),
+        "arguments": arguments,  # with defaults, so that a later default changes no stored agent
+        "settings": settings,
+        "assigned": to_stored(agent.assigned),
+        "task": agent.task.describe(),
+        "env_steps": agent.env_steps,
+    }
+
+
+def _stored_reward(agent: "Agent") -> Any:
+    """Text, if the reward is made of built-in terms alone."""
+    if isinstance(agent.reward, rewards.Reward) and rewards.builtin.is_built_in(agent.reward):
+        return str(agent.reward)
+    return to_stored(NotStored(str(agent.reward)))
+
+
+def weights_only(agent: "Agent", weights: dict[str, torch.Tensor]) -> dict[str, Any]:
+    """A small checkpoint that predicts, but can't be resumed."""
+    version = {"pytorch-lightning_version": lightning.__version__}
+    return {
+        "state_dict": {name: x.cpu() for name, x in weights.items()},
+        KEY: header(agent),
+        **version,
+    }
+
+
+def read(path: str | Path, mmap: bool = False) -> dict[str, Any]:
+    """Onto the CPU. With `mmap`, a local file's tensors aren't read until they are used."""
+    try:
+        with get_filesystem(path).open(os.fspath(path), "rb") as file:
+            require_whole(file)
+            checkpoint = torch.load(path if mmap else file, "cpu", weights_only=True, mmap=mmap)
+    except FileNotFoundError:
+        raise UsageError(f"there is no checkpoint {path}") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise UsageError(f"can't read the checkpoint {path}: {error.strerror}") from None
+    except Exception as error:  # torch raises many kinds, by where the damage is
+        raise UsageError(
+            f"{path} is damaged, cut short, or no rl_lightning checkpoint: it can't be read as "
+            "tensors and plain data"
+        ) from error
+    require_ours(checkpoint, str(path))
+    return checkpoint
+
+
+def require_whole(file: IO[bytes]) -> None:
+    """Torch writes a checksum of each part of a file, but doesn't look at them when it loads."""
+    with zipfile.ZipFile(file) as archive:
+        if part := archive.testzip():
+            raise zipfile.BadZipFile(f"the checksum of {part} is wrong")
+    file.seek(0)
+
+
+def save(contents: dict[str, Any], file: IO[bytes]) -> None:
+    """With checksums, even in a program that has turned them off."""
+    before = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        torch.save(contents, file)
+    finally:
+        torch.serialization.set_crc32_options(before)
+
+
+def require_ours(checkpoint: Any, name: str = "the checkpoint") -> dict[str, Any]:
+    saved = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
+    if not isinstance(saved, dict) or not isinstance(saved.get("format"), int):
+        raise UsageError(f"{name} was not written by rl_lightning")
+    if saved["format"] > FORMAT:
+        raise UsageError(
+            f"{name} has format version {saved['format']}, newer than this rl_lightning reads "
+            f"({FORMAT}); upgrade rl_lightning"
+        )
+    formats.upgrade_checkpoint(checkpoint, saved)
+    return saved
+
+
+def rebuild(cls: type["Agent"], checkpoint: dict[str, Any], given: dict[str, Any]) -> Any:
+    """The agent that a checkpoint holds. Only `given` arguments can name code to run."""
+    saved = checkpoint[KEY]
+    if saved["algorithm"] not in [parent.__name__ for parent in cls.__mro__]:
+        raise UsageError(f"the checkpoint holds a {saved['algorithm']}, not a {cls.__name__}")
+    arguments = {name: from_stored(value) for name, value in saved["arguments"].items()}
+    if isinstance(arguments.get("reward"), str):
+        arguments["reward"] = str(rewards.parse(arguments["reward"], files=False))
+    for name, value in (arguments | given).items():
+        if isinstance(value, NotStored) and name not in ONLY_FOR_TRAINING:
+            raise UsageError(
+                f"{name} was your own code or data ({value.name}); pass it again as {name}="
+            )
+    kwargs = arguments.get("env_kwargs") or {}
+    task = Task.rebuild(saved["task"], None if isinstance(kwargs, NotStored) else kwargs)
+    if given.keys() & {"env", "env_kwargs", "max_episode_steps"}:
+        task = _given_task(task, arguments | given, "env" in given, saved["task"]["is_id"])
+    agent = cls.on_task(task, arguments | given)
+    try:
+        agent.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        raise UsageError(
+            f"the checkpoint's weights don't fit this {cls.__name__}: {error}"
+        ) from None
+    agent.reach(saved["env_steps"])
+    agent.reassign({k: x for k, x in from_stored(saved["assigned"]).items() if k not in given})
+    return agent
+
+
+def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, is_id: bool) -> Task:
+    kwargs = arguments.get("env_kwargs")
+    if isinstance(kwargs, NotStored):
+        raise UsageError(f"env_kwargs held your own code or data ({kwargs.name}); pass them again")
+    env = arguments["env"]
+    if not has_env:
+        env = stored.name if is_id and stored.name in gym.registry else stored.require_source()
+    task = Task.of(env, kwargs, arguments.get("max_episode_steps"))
+    for space in ("observation_space", "action_space"):
+        if task.describe()[space] != stored.describe()[space]:
+            raise UsageError(
+                f"the agent was trained with the {space} {getattr(stored, space)}, "
+                f"but {task.name} has {getattr(task, space)}"
+            )
+    return task
+
+
+def require_same_run(agent: "Agent", saved: dict[str, Any]) -> None:
+    """Refuse to resume with a change that the saved state can't follow."""
+    if "training" not in saved:
+        raise UsageError("this checkpoint holds weights only; resume from last.ckpt")
+    now = header(agent)
+    before, after = (h["settings"] | {"algorithm": h["algorithm"]} for h in (saved, now))
+    before, after = before | saved["task"], after | now["task"]
+    before["tensor_env"] = saved["training"]["plan"]["tensor_env"]
+    if after["tensor_env"] == "auto":
+        del after["tensor_env"]
+    # A setting that the run assigned may be given as it began, or as it has become.
+    for name, value in saved["assigned"].items():
+        if name in now["assigned"] or after.get(name) == value:
+            before[name] = value
+    after = {
+        k: x for k, x in (after | now["assigned"]).items() if k not in {*MAY_CHANGE, "threshold"}
+    }
+    if changed := changes(before, after):
+        raise UsageError(
+            f"can't resume with changed settings: {'; '.join(changed)}. "
+            f"Only these may change: {', '.join(sorted(MAY_CHANGE))}"
+        )
+    if not agent.accept_edits and (edited := fingerprint.edits(saved["code"], agent.original_code)):
+        raise UsageError(
+            f"can't resume, as this has been edited since the checkpoint: {'; '.join(edited)}. "
+            "Put it back or, to mix the two versions in one run, give --accept_edits true (in "
+            "Python, set agent.accept_edits = True)"
+        )
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Replace `path` in one step, or raise and leave what was there."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise WriteError(
+            f"could not write {path}; any earlier one is unchanged: {cause}"
+        ) from error
+    finally:
+        if partial.is_file():
+            partial.unlink()
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Lightning's own writer isn't atomic across file systems, and can swallow a failure."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        if "file" not in get_filesystem(path).protocol:
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        return write_whole(Path(path), lambda file: save(checkpoint, file))
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read(path)

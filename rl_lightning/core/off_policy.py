@@ -1,0 +1,107 @@
+"""The base of algorithms that learn from a replay buffer."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rl_lightning.core.base import Algorithm
+from rl_lightning.core.settings import Count, Fraction, Natural
+from rl_lightning.data.collector import Collector
+from rl_lightning.data.datasets import ReplayDataset
+from rl_lightning.data.replay import PrioritizedReplay, Replay
+from rl_lightning.engine import Population
+from rl_lightning.functional import linear_schedule
+from rl_lightning.types import EnvLike, UsageError
+
+
+class OffPolicy(Algorithm):
+    """`loss` receives a `Batch`."""
+
+    priority_beta: Tensor
+    warming_up: Tensor
+
+    def __init__(
+        self,
+        env: EnvLike,
+        *,
+        batch_size: Count = 64,
+        buffer_size: Count = 100_000,
+        learning_starts: Natural = 500,
+        steps_per_block: Count | None = None,
+        updates_per_block: Count | None = None,
+        n_step: Count = 1,
+        prioritized: bool = False,
+        priority_alpha: Fraction = 0.6,
+        priority_beta_steps: Count = 100_000,
+        eval_every: Natural = 2_000,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            batch_size: Transitions in each update.
+            buffer_size: Transitions that each seed's replay buffer holds.
+            learning_starts: Env steps before the first update.
+            steps_per_block: Env steps between bouts of updates, over all num_envs; about 32.
+            updates_per_block: Updates in each bout; one for each step by default.
+            n_step: Steps of real reward in each target.
+            prioritized: Replay transitions with large errors more often.
+            priority_alpha: How much more: 0 is uniform, 1 is in proportion to the error.
+            priority_beta_steps: Env steps over which the correction for that grows from 0.4 to 1.
+        """
+        super().__init__(env, eval_every=eval_every, **kwargs)
+        self.batch_size, self.buffer_size, self.n_step = batch_size, buffer_size, n_step
+        self.learning_starts = learning_starts
+        self.steps_per_block = steps_per_block or math.ceil(32 / self.num_envs) * self.num_envs
+        self.updates_per_block = updates_per_block or self.steps_per_block
+        self.prioritized, self.priority_alpha = prioritized, priority_alpha
+        if prioritized:
+            self.add_schedule("priority_beta", linear_schedule(0.4, 1.0, priority_beta_steps))
+        elif (priority_alpha, priority_beta_steps) != (0.6, 100_000):
+            raise UsageError("priority_alpha and priority_beta_steps need prioritized to be true")
+        if self.steps_per_block % self.num_envs:
+            raise UsageError(
+                f"steps_per_block ({steps_per_block}) must be a multiple of "
+                f"num_envs ({self.num_envs})"
+            )
+        if buffer_size < (least := self.steps_per_block + (n_step - 1) * self.num_envs):
+            raise UsageError(
+                f"buffer_size must hold a block and its n_step overlap: {least} or more"
+            )
+        self.updates_per_step = self.updates_per_block / self.steps_per_block
+        self.update_size = batch_size
+
+    def fixed_settings(self) -> set[str]:
+        fixed = super().fixed_settings()
+        return fixed and fixed | {"gamma"}  # replay holds discounted sums
+
+    def _build(self, is_copy: bool) -> None:
+        super()._build(is_copy)
+        if self.actions.continuous:
+            self.add_schedule("warming_up", functools.partial(operator.gt, self.learning_starts))
+
+    def behave(self, obs: Tensor) -> Tensor:
+        """Continuous actions are uniformly random until learning starts."""
+        action = super().behave(obs)
+        if "warming_up" in self.schedules:
+            return torch.where(self.warming_up > 0, 2 * torch.rand_like(action) - 1, action)
+        return action
+
+    def memory_needed(self) -> tuple[int, str]:
+        sampled = 3 * self.updates_per_block * self.batch_size
+        what = f"buffer_size {self.buffer_size:,} and {self.updates_per_block:,} batches a block"
+        return self.buffer_size + sampled, what
+
+    def build_dataset(self, collector: Collector, members: Population) -> ReplayDataset:
+        layout = (collector.envs.shape, self.buffer_size, self.obs_size, self.actions)
+        common = (*layout, self.gamma, self.n_step, self.device)
+        replay = (
+            PrioritizedReplay(*common, alpha=self.priority_alpha, beta=self.priority_beta)
+            if self.prioritized
+            else Replay(*common)
+        )
+        block = (self.steps_per_block, self.updates_per_block, self.batch_size)
+        return ReplayDataset(collector, replay, *block, self.learning_starts)

@@ -1,0 +1,239 @@
+"""Envs as finite decision problems: classic control on a grid, and Gymnasium's own tables."""
+
+import contextlib
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.envs.toy_text.taxi import TaxiEnv
+from gymnasium.spaces import Discrete
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from rl_lightning.envs import classic
+from rl_lightning.envs.actions import Actions
+from rl_lightning.envs.group import EnvGroup
+from rl_lightning.envs.task import Task
+from rl_lightning.media.maps import Axis, Layout
+from rl_lightning.study.auditing.value_iteration import Outcomes
+from rl_lightning.study.rollouts import play
+from rl_lightning.types import Transition
+
+Rule = Callable[[Outcomes, int], np.ndarray]
+"""A policy: an action's index for each state, given what may follow and how many steps are left."""
+
+SEEDS = range(100)
+MAX_SIDE = 301
+MAX_PAIRS = 500_000  # of a grid point and an action
+MAX_BINS = 49  # more would leave the grid under 101 points a side
+
+
+class NoModel(Exception):
+    """Says why an env can't be solved."""
+
+
+class Model(ABC):
+    everywhere: Outcomes  # of every action in every state
+    observations: Tensor  # of every state
+    layout: Layout
+    method: str
+
+    def __init__(self, task: Task, actions: Actions) -> None:
+        self.task, self.actions = task, actions
+        self.options: Tensor = actions(torch.arange(actions.choices[0]))  # in the env's own units
+
+    @abstractmethod
+    def play(self, rule: Rule) -> tuple[list[Transition], float]:
+        """An episode in real Gymnasium for each of `SEEDS`, and the return free of luck."""
+
+    def path(self, episode: Transition) -> np.ndarray | None:
+        """Where an episode goes on the map, `[T, 2]`."""
+        return None
+
+
+def has_grid(task: Task) -> bool:
+    return isinstance(task.physics, classic.MountainCar | classic.Pendulum)
+
+
+def model_of(task: Task, actions: Actions, seen: Sequence[Transition]) -> Model:
+    """Raises `NoModel` unless there is one, and it agrees with the episodes `seen`."""
+    if has_grid(task):
+        return Grid(task, actions)
+    if isinstance(task.observation_space, Discrete) and isinstance(task.action_space, Discrete):
+        with task.make() as env:
+            if hasattr(env.unwrapped, "P"):
+                return Table(task, actions, env.unwrapped, seen)
+    raise NoModel(
+        "that takes MountainCar or Pendulum, unmodified, or an env with Discrete spaces and a "
+        "table of transitions (`P`)"
+    )
+
+
+class Grid(Model):
+    """Deterministic physics in two dimensions, with values interpolated between grid points."""
+
+    def __init__(self, task: Task, actions: Actions) -> None:
+        super().__init__(task, actions)
+        if len(self.options) > MAX_BINS:
+            raise NoModel(f"that takes action_bins of {MAX_BINS} or fewer")
+        assert task.physics
+        self.physics, self.turns = task.physics, isinstance(task.physics, classic.Pendulum)
+        self.side = min(MAX_SIDE, math.isqrt(MAX_PAIRS // len(self.options))) | 1
+        if self.turns:
+            x, y = Axis("Angle from upright", -math.pi, math.pi), Axis("Angular velocity", -8, 8)
+        else:
+            x, y = Axis("Position", -1.2, 0.6), Axis("Velocity", -0.07, 0.07)
+        self.low, self.high = np.array([x.low, y.low]), np.array([x.high, y.high])
+        points = torch.from_numpy(np.linspace(self.low, self.high, self.side))
+        states = torch.cartesian_prod(*points.T)
+        self.everywhere = self._outcomes(states)
+        self.observations = self.physics.observe(states).float()
+        self.layout = Layout(np.arange(len(states)).reshape(self.side, -1).T, (x, y))
+        self.method = f"value iteration on a {self.side} x {self.side} grid"
+
+    def _outcomes(self, states: Tensor) -> Outcomes:
+        shape = len(self.options), len(states)
+        action = self.options.repeat_interleave(len(states), 0)
+        states = states.repeat(shape[0], 1)
+        after, reward, terminated = self.physics.step(states, action.double())
+        # Rewards get float32, as in training.
+        obs, next_obs = (self.physics.observe(s).float() for s in (states, after))
+        never = torch.zeros_like(terminated)
+        steps = Transition(obs, action, reward.float(), next_obs, terminated, never)
+        successors = self._interpolation(after, ~terminated.numpy())
+        return Outcomes(steps, np.arange(len(states)), np.ones(len(states)), successors, shape)
+
+    def _interpolation(self, states: Tensor, going: np.ndarray) -> csr_array:
+        """Bilinear weights on the four grid points around each state."""
+        if self.turns:
+            states = torch.stack([classic.wrap(states[:, 0]), states[:, 1]], -1)
+        place = (states.numpy() - self.low) / (self.high - self.low) * (self.side - 1)
+        corner = place.astype(np.int32).clip(0, self.side - 2)
+        a, b = (place - corner).clip(0, 1).T
+        weights = np.stack([(1 - a) * (1 - b), (1 - a) * b, a * (1 - b), a * b], -1)
+        offsets = np.array([0, 1, self.side, self.side + 1], np.int32)
+        columns = corner[:, :1] * self.side + corner[:, 1:] + offsets
+        rows = np.arange(0, weights.size + 1, 4, dtype=np.int32)
+        weights *= going[:, None]
+        return csr_array((weights.ravel(), columns.ravel(), rows), (len(states), self.side**2))
+
+    def _states(self, obs: Tensor) -> Tensor:
+        obs = obs.double()
+        return torch.stack([obs[:, 1].atan2(obs[:, 0]), obs[:, 2]], -1) if self.turns else obs
+
+    def play(self, rule: Rule) -> tuple[list[Transition], float]:
+        limit = self.task.time_limit
+
+        def player(obs: np.ndarray, step: int) -> np.ndarray:
+            ahead = self._outcomes(self._states(torch.from_numpy(obs)))
+            return self.options.numpy()[rule(ahead, limit - step)]
+
+        with contextlib.closing(EnvGroup(self.task)) as group:
+            episodes = play(group, self.actions, player, SEEDS, limit)
+        return episodes, float(np.mean([float(e.reward.double().sum()) for e in episodes]))
+
+    def path(self, episode: Transition) -> np.ndarray:
+        return self._states(torch.cat([episode.obs[:1], episode.next_obs])).numpy()
+
+
+class Table(Model):
+    """`P[state][action]` lists `(probability, next state, reward, terminated)`."""
+
+    method = "value iteration on the env's table"
+
+    def __init__(self, task: Task, actions: Actions, env: Any, seen: Sequence[Transition]) -> None:
+        super().__init__(task, actions)
+        space: Any = task.observation_space
+        first, count = int(space.start), int(space.n)
+        self.observations = torch.arange(first, first + count)
+        try:
+            listed = [
+                (index * count + s - first, p, s, action, reward, after, done)
+                for index, action in enumerate(self.options.tolist())
+                for s in self.observations.tolist()
+                for p, after, reward, done in env.P[s][action]
+                if p > 0
+            ]
+            pair, chance, obs, action, reward, next_obs, done = np.array(listed, float).T
+            shape, pair = (len(self.options), count), pair.astype(int)
+            where = pair, next_obs.astype(int) - first
+            successors = csr_array((chance * (1 - done), where), (math.prod(shape), count))
+        except (LookupError, TypeError, ValueError):
+            raise NoModel(
+                "its `P` doesn't list (probability, next state, reward, terminated) for each "
+                "state and action"
+            ) from None
+        s, a, r, after, ends = map(torch.tensor, (obs, action, reward, next_obs, done))
+        never = torch.zeros(len(s), dtype=torch.bool)
+        steps = Transition(s.long(), a.long(), r.float(), after.long(), ends.bool(), never)
+        self.everywhere = Outcomes(steps, pair, chance, successors, shape)
+        known = _as_set(steps)
+        if not all(_as_set(episode) <= known for episode in seen):
+            raise NoModel("it takes steps that its table `P` doesn't list")
+
+        with contextlib.closing(EnvGroup(task)) as group:
+            self.starts = group.reset_some([(0, seed) for seed in SEEDS]).mean(0, dtype=float)
+        cells = _cells(env, count)
+        self.layout = Layout(np.where(self._reachable()[cells], cells, -1), None, *_legend(env))
+
+    def _reachable(self) -> np.ndarray:
+        """For each state and then, as false, for the index -1 of a map's gaps."""
+        reached, before = self.starts > 0, None
+        while not np.array_equal(reached, before):  # type: ignore[arg-type]
+            onward = np.tile(reached, len(self.options)) @ self.everywhere.successors
+            reached, before = reached | (onward > 0), reached
+        return np.append(reached, False)
+
+    def play(self, rule: Rule) -> tuple[list[Transition], float]:
+        limit, outcomes = self.task.time_limit, self.everywhere
+        chosen = functools.cache(lambda step: rule(outcomes, limit - step))
+        options = self.options.numpy()
+
+        pay, states = outcomes.expect(outcomes.steps.reward.numpy()), np.arange(len(self.starts))
+        expected, chance = 0.0, self.starts
+        for step in range(limit):
+            pairs = np.zeros(outcomes.shape)
+            pairs[chosen(step), states] = chance
+            expected += float((pairs * pay).sum())
+            chance = pairs.ravel() @ outcomes.successors
+            if chance.sum() < 1e-12:
+                break
+
+        def player(obs: np.ndarray, step: int) -> np.ndarray:
+            return options[chosen(step)[obs.argmax(1)]]
+
+        with contextlib.closing(EnvGroup(self.task)) as group:  # one env: each builds its table
+            return [play(group, self.actions, player, [s], limit)[0] for s in SEEDS], expected
+
+
+def _as_set(steps: Transition) -> set[tuple[Any, ...]]:
+    return set(zip(*(column.tolist() for column in steps[:5])))
+
+
+def _cells(env: Any, count: int) -> np.ndarray:
+    """The states in rows, as the env itself lays them out; -1 is a gap."""
+    if isinstance(env, TaxiEnv):
+        tiles = np.arange(count).reshape(5, 5, 5, 4).transpose(3, 0, 2, 1)
+        tiles = np.pad(tiles, [(0, 0), (0, 1)] * 2, constant_values=-1)
+        return tiles.reshape(24, 30)[:-1, :-1]
+    width = getattr(env, "ncol", None) or getattr(env, "shape", [math.ceil(count**0.5)])[-1]
+    return np.pad(np.arange(count), (0, -count % width), constant_values=-1).reshape(-1, width)
+
+
+class _Legend(NamedTuple):
+    caption: str
+    actions: Sequence[str] = ()
+
+
+def _legend(env: Any) -> _Legend:
+    blank = "Blank: no step is taken from there."
+    if isinstance(env, TaxiEnv):
+        return _Legend(
+            f"Across: passenger at R, G, Y, B, aboard. Down: bound for R, G, Y, B.\n{blank}",
+            ("down", "up", "right", "left", "pick up", "drop off"),
+        )
+    return _Legend(f"States in reading order. {blank}")

@@ -1,0 +1,1 @@
+"""`compare`: which reward learns faster."""

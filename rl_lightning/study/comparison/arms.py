@@ -1,0 +1,201 @@
+"""The design of a study: its arms, each one checked before any of them trains."""
+
+import itertools
+import json
+import math
+import pickle
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import torch
+from gymnasium.envs.registration import EnvSpec
+
+from rl_lightning import algorithms, user_code
+from rl_lightning.algorithms import DQN, Algorithm
+from rl_lightning.core.fingerprint import Fingerprint
+from rl_lightning.core.hooks import Seeds
+from rl_lightning.core.settings import Count, Natural, Number, checked
+from rl_lightning.core.stored import plain
+from rl_lightning.data.pay import made_up_steps
+from rl_lightning.engine import RandomStream
+from rl_lightning.envs.task import Task
+from rl_lightning.rewards import Reward, RewardLike, resolve
+from rl_lightning.rewards.text import anchor
+from rl_lightning.training import plan
+from rl_lightning.types import EnvLike, UsageError
+
+MAX_ARMS = 64
+EVALUATIONS = 25
+ACTION_BINS = 5
+
+NOT_IN_GRID = {
+    *("env", "env_kwargs", "max_episode_steps", "seed", "seeds", "total_steps", "total_episodes"),
+    *("eval_every", "eval_episodes", "final_episodes", "threshold", "accelerator"),
+}
+"""With these varied, the arms' scores would not measure the same thing."""
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One reward with one point of the grid, and all that a worker needs to train it."""
+
+    number: int  # from 1
+    text: str  # the reward as it was typed
+    variant: dict[str, Any]  # its point of the grid, as plain data
+    reward: Reward
+    algorithm: type[Algorithm]
+    arguments: dict[str, Any]
+    task: Task
+    spec: EnvSpec | None  # an id may be registered in this process only
+    accelerator: plan.Accelerator
+    threshold: float | None
+    final_episodes: int
+    settings: dict[str, Any]  # as plain data, with every default filled in
+    code: Fingerprint
+    payments: list[str]  # for some made-up steps: they tell of a change that lies outside the code
+
+    def build(self, **changes: Any) -> Algorithm:
+        if self.spec:
+            gym.registry.setdefault(self.spec.id, self.spec)
+        return self.algorithm.on_task(self.task, self.arguments | changes)
+
+    def name(self, reward: str) -> str:
+        variant = ", ".join(f"{key}={value}" for key, value in self.variant.items())
+        return " ".join(reward.split()) + (f" ({variant})" if variant else "")
+
+
+class Design:
+    """`compare` says what the arguments mean."""
+
+    def __init__(self, env: EnvLike, rewards: Sequence[RewardLike], **settings: Any) -> None:
+        if isinstance(rewards, str) or not isinstance(rewards, Sequence):
+            raise UsageError(f"rewards must be a list, such as ['env', 'swing_up']: {rewards!r}")
+        if "reward" in settings:
+            raise UsageError("each arm has its own reward; list them in rewards")
+        if settings.pop("total_episodes", None) is not None:
+            raise UsageError(
+                "a study's budget is total_steps, not total_episodes, which would give some arms "
+                "more steps than others"
+            )
+        self._lay_out(env, rewards, **checked(Design._lay_out, (env, rewards), settings).kwargs)
+
+    def _lay_out(
+        self,
+        env: EnvLike,
+        rewards: Any,
+        /,
+        *,
+        algorithm: Any = DQN,
+        grid: dict[str, Any] | None = None,
+        seeds: Seeds = 8,
+        seed: Natural = 0,
+        total_steps: Count = 30_000,
+        eval_every: Count | None = None,
+        final_episodes: Count = 100,
+        threshold: Number | None = None,
+        accelerator: plan.Accelerator = "auto",
+        env_kwargs: dict[str, Any] | None = None,
+        max_episode_steps: Count | None = None,
+        **settings: Any,
+    ) -> None:
+        base = settings | ({} if algorithm is DQN else {"algorithm": algorithm})
+        points = _points(grid or {}, base, len(rewards))
+        self.seeds, self.total_steps, self.accelerator = seeds, total_steps, accelerator
+        self.eval_every = eval_every or math.ceil(total_steps / EVALUATIONS)
+        self.task, self.final_episodes = Task.of(env, env_kwargs, max_episode_steps), final_episodes
+        self.threshold = self.task.threshold if threshold is None else threshold
+        base |= {"seeds": seeds, "total_steps": total_steps, "eval_every": self.eval_every}
+        base |= {"env_kwargs": env_kwargs} if env_kwargs else {}
+        base |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
+        self.arms = [
+            self._arm(k + 1, env, reward, point, base | point | {"seed": seed + k * seeds})
+            for k, (reward, point) in enumerate(itertools.product(rewards, points))
+        ]
+
+    def _arm(
+        self, number: int, env: EnvLike, given: Any, point: dict[str, Any], settings: dict[str, Any]
+    ) -> Arm:
+        reward, named = resolve(given), settings.pop("algorithm", DQN)
+        cls = named if isinstance(named, type) else algorithms.find(str(named))
+        if not issubclass(cls, Algorithm):
+            raise UsageError(f"{cls.__name__} is no algorithm")
+        needs_bins = issubclass(cls, DQN) and isinstance(self.task.action_space, gym.spaces.Box)
+        if needs_bins and settings.get("action_bins") is None:
+            settings["action_bins"] = ACTION_BINS
+        try:
+            agent = cls(env, reward=reward, **settings)
+        except TypeError as error:
+            _, is_unknown, name = str(error).partition("got an unexpected keyword argument ")
+            if not is_unknown:
+                raise
+            raise UsageError(f"{cls.__name__} has no setting {name}") from None
+        plan.require_room_for_data(agent, torch.device("cpu"))
+        with RandomStream(0):
+            payments = reward(made_up_steps(agent.task, agent.actions, 32), agent.gamma)
+        is_file = isinstance(env, str) and user_code.is_reference(env)
+        described = {
+            "algorithm": cls.__name__,
+            **agent.settings,
+            "env": user_code.absolute(str(env)) if is_file else agent.task.name,
+            "reward": anchor(given) if isinstance(given, str) else str(reward),
+            "threshold": self.threshold,
+            "final_episodes": self.final_episodes,
+        }
+        arm = Arm(
+            number=number,
+            text=given if isinstance(given, str) else str(reward),
+            variant=_plain({key: getattr(x, "__name__", x) for key, x in point.items()}),
+            reward=reward,
+            algorithm=cls,
+            arguments=agent.arguments,
+            task=agent.task,
+            spec=gym.registry.get(env) if isinstance(env, str) else None,
+            accelerator=self.accelerator,
+            threshold=self.threshold,
+            final_episodes=self.final_episodes,
+            settings=_plain(described),
+            code=agent.original_code,
+            payments=[f"{x:.4g}" for x in payments.tolist()],
+        )
+        try:
+            cloudpickle.dumps(arm)
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"the arm {arm.text!r} can't be sent to a worker: {error}") from None
+        return arm
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each arm, numbered where two would share one."""
+        seen: Counter[str] = Counter()
+        labels = []
+        for name in (arm.name(arm.text) for arm in self.arms):
+            seen[name] += 1
+            labels.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+        return labels
+
+
+def _points(grid: Mapping[str, Any], base: Mapping[str, Any], rewards: int) -> list[dict[str, Any]]:
+    for name, values in grid.items():
+        if name in ("reward", "rewards"):
+            raise UsageError("the grid is crossed with the rewards; list them in rewards")
+        if name in NOT_IN_GRID:
+            raise UsageError(f"{name} can't be in the grid: it must be the same for every arm")
+        if name in base:
+            raise UsageError(f"{name} is both set and in the grid; drop one")
+        if not isinstance(name, str) or not isinstance(values, list | tuple) or not values:
+            raise UsageError(f"the grid's {name} must be a list of values, not {values!r}")
+    count = rewards * math.prod(map(len, grid.values()))
+    if not 2 <= count <= MAX_ARMS:
+        raise UsageError(
+            f"a study needs from 2 to {MAX_ARMS} arms, and these rewards and grid make {count:,}"
+        )
+    return [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
+
+
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """As strict JSON gives them back: code by its name, and infinities as text."""
+    return json.loads(json.dumps(plain(settings)), parse_constant=str)

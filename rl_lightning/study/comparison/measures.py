@@ -1,0 +1,79 @@
+"""What is measured of each arm of a study, and of each pair of arms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_lightning.study import statistics
+from rl_lightning.study.comparison.arms import Arm
+from rl_lightning.study.comparison.trial import Outcome
+from rl_lightning.study.statistics import Estimate
+
+
+class TermShare(NamedTuple):
+    name: str
+    scale: float | None  # its mean absolute payment for a random step
+    share: float | None  # of the absolute sums that all terms paid over training episodes
+    early: float | None  # its mean sum an episode, in the first quarter of training
+    late: float | None  # and in the last
+
+
+class ArmResult:
+    """An arm that finished. `outcome` has the values of each seed."""
+
+    def __init__(self, arm: Arm, label: str, outcome: Outcome) -> None:
+        self.arm, self.label, self.outcome = arm, label, outcome
+        self.areas = statistics.area(np.array(outcome.steps), np.array(outcome.curves))
+        self.area = statistics.interquartile_mean(self.areas)
+        self.final_return = statistics.interquartile_mean(np.array(outcome.final_returns))
+        self.solved = sum(steps is not None for steps in outcome.solved_at)
+        self.steps_to_solve = statistics.median_steps(outcome.solved_at)
+        self.misaligned = statistics.shaped_rises_while_true_falls(
+            outcome.episodes, outcome.steps[-1]
+        )
+        columns = [f"reward/{name}" for name in arm.reward.names]
+        paid = [float(np.abs(outcome.episodes[column]).sum()) for column in columns]
+        self.terms = [
+            TermShare(name, scale, own / sum(paid) if any(paid) else None, *self.trend(column))
+            for name, scale, own, column in zip(
+                arm.reward.names, outcome.term_scales, paid, columns
+            )
+        ]
+
+    def trend(self, column: str) -> tuple[float | None, float | None]:
+        """A column's mean over the episodes of the first quarter of training, and of the last."""
+        episodes = self.outcome.episodes
+        quarter = statistics.quarter_of(episodes["env_steps"], self.outcome.steps[-1])
+        early, late = (episodes[column][quarter == k] for k in (0, statistics.QUARTERS - 1))
+        return _mean(early), _mean(late)
+
+
+class FailedArm(NamedTuple):
+    arm: Arm
+    label: str
+    error: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two arms' areas under the curve. `a` is the one that ranks higher."""
+
+    a: ArmResult
+    b: ArmResult
+    difference: Estimate
+    probability_of_improvement: Estimate
+    p_value: float  # corrected for the number of pairs
+    is_clear: bool
+
+
+def pair(a: ArmResult, b: ArmResult, p_value: float, is_clear: bool) -> Pair:
+    chance = statistics.probability_of_improvement(a.areas, b.areas)
+    if chance.value is not None and chance.value < 0.5:
+        return pair(b, a, p_value, is_clear)
+    return Pair(a, b, statistics.difference(a.areas, b.areas), chance, p_value, is_clear)
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None

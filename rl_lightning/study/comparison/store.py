@@ -1,0 +1,98 @@
+"""A study's folder: its design, and each arm's outcome as soon as there is one."""
+
+import dataclasses
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.core import fingerprint, stored
+from rl_lightning.core.checkpoint import require_whole, write_whole
+from rl_lightning.core.formats import FORMAT, upgrade_arm, upgrade_design
+from rl_lightning.study.comparison.arms import Arm, Design
+from rl_lightning.study.comparison.trial import Outcome
+from rl_lightning.types import UsageError
+
+DESIGN = "design.json"
+
+
+def write_text(path: Path, text: str) -> None:
+    write_whole(path, lambda file: file.write(text.encode()))
+
+
+def write_json(path: Path, contents: Any) -> None:
+    write_text(path, json.dumps(contents, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def begin(folder: Path, design: Design) -> None:
+    if (folder / DESIGN).exists():
+        raise UsageError(f"{folder} holds a study already; resume it, or choose another log_dir")
+    arms = [{"text": arm.text, "settings": arm.settings} for arm in design.arms]
+    write_json(folder / DESIGN, {"format": FORMAT, "arms": arms})
+
+
+def save(folder: Path, arm: Arm, outcome: Outcome) -> None:
+    """The JSON goes last, and marks the arm as finished."""
+    stem, fields = folder / "arms" / str(arm.number), outcome._asdict()
+    episodes, policy = fields.pop("episodes"), fields.pop("policy")
+    write_whole(stem.with_suffix(".ckpt"), lambda file: file.write(policy))
+    write_whole(stem.with_suffix(".npz"), lambda file: np.savez_compressed(file, **episodes))
+    write_json(stem.with_suffix(".json"), fields)
+
+
+def resume(folder: Path, design: Design) -> dict[int, Outcome]:
+    """The finished arms by number. `design` must be the folder's, and takes its rewards' text."""
+    try:
+        saved = json.loads((folder / DESIGN).read_bytes())
+        version, before = saved["format"], saved["arms"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UsageError(f"{folder} is no study folder: it has no readable {DESIGN}") from None
+    if version > FORMAT:
+        raise UsageError(f"{folder} has format version {version}; upgrade rl_lightning")
+    if len(before) != len(design.arms):
+        raise UsageError(f"can't resume a study of {len(before)} arms with {len(design.arms)}")
+    for arm, earlier in zip(design.arms, before):
+        settings = upgrade_design(version, earlier["settings"], arm.threshold)
+        if changes := stored.changes(settings, arm.settings):
+            raise UsageError(
+                f"can't resume with changed settings: in arm {arm.number}, {'; '.join(changes)}"
+            )
+    design.arms = [dataclasses.replace(a, text=b["text"]) for a, b in zip(design.arms, before)]
+    stems = {arm.number: folder / "arms" / str(arm.number) for arm in design.arms}
+    return {
+        arm.number: _load(stems[arm.number], arm)
+        for arm in design.arms
+        if stems[arm.number].with_suffix(".json").exists()
+    }
+
+
+def _load(stem: Path, arm: Arm) -> Outcome:
+    way_out = f"delete {stem}.json to train that arm again"
+    try:
+        with stem.with_suffix(".npz").open("rb") as file:
+            episodes = dict(np.load(file))
+        fields = upgrade_arm(json.loads(stem.with_suffix(".json").read_bytes()), arm.threshold)
+        require_whole(policy := io.BytesIO(stem.with_suffix(".ckpt").read_bytes()))
+        outcome = Outcome(**fields, episodes=episodes, policy=policy.getvalue())
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        TypeError,
+        KeyError,
+        zlib.error,
+        zipfile.BadZipFile,
+    ) as error:
+        raise UsageError(f"can't read the files of arm {arm.number} ({error}); {way_out}") from None
+    if outcome.payments != arm.payments:
+        raise UsageError(f"the reward {arm.text!r} has changed since its arm trained; {way_out}")
+    if edited := fingerprint.edits(outcome.code, arm.code):
+        raise UsageError(
+            f"this has been edited since the arm {arm.text!r} trained: {'; '.join(edited)}; "
+            f"{way_out}"
+        )
+    return outcome

@@ -1,0 +1,1 @@
+"""One fit. It is handed an algorithm's parts, and never sees the algorithm."""
