@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_lightning.cli import config, console, folders
+from rl_lightning import files
+from rl_lightning.cli import config, console
 from rl_lightning.engine import why_not_compile
 from rl_lightning.engine.randomness import CPU
 from rl_lightning.media.plots import compare_curves, save_png
@@ -134,7 +135,7 @@ def main() -> None:
     flags, started = parser.parse_args(), time.perf_counter()
     with console.tidy():
         designs = {task: design_of(task, flags) for task in flags.tasks}
-        folder, media = folders.create(flags.log_dir, "reward_study"), flags.media == "true"
+        folder, media = files.new_version(flags.log_dir, "reward_study"), flags.media == "true"
         # The studies share one pool, so no core idles while another finishes a study's last arm.
         with (
             ThreadPoolExecutor(len(designs)) as waiters,

@@ -5,6 +5,7 @@ Names are imported on first use, so that `rl-lightning --help` doesn't wait for 
 
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
     from rl_lightning.cli.train import main as main
     from rl_lightning.types import EnvLike as EnvLike
 
-# By default OpenMP's threads spin for milliseconds as they wait for each other, which makes a
-# population ten times slower when another program has one of its cores. Read when torch loads.
-os.environ.setdefault("GOMP_SPINCOUNT", "5000")
-
 _HOMES = {
     **dict.fromkeys(
         ["A2C", "DQN", "PPO", "QRDQN", "REINFORCE", "SAC", "TD3", "load"], "algorithms"
@@ -34,9 +31,24 @@ _HOMES = {
 __all__ = [*_HOMES, "rewards"]
 
 
+def import_part(name: str) -> Any:
+    """If this is what loads torch, its threads are told to spin only briefly as they wait.
+
+    By default they spin for milliseconds, which makes a population ten times slower when another
+    program has one of its cores. OpenMP reads the variable once, so it needn't stay set.
+    """
+    if "torch" not in sys.modules and "GOMP_SPINCOUNT" not in os.environ:
+        os.environ["GOMP_SPINCOUNT"] = "5000"
+        try:
+            import torch  # noqa: F401
+        finally:
+            del os.environ["GOMP_SPINCOUNT"]
+    return importlib.import_module(f"rl_lightning.{name}")
+
+
 def __getattr__(name: str) -> Any:
     if name == "rewards":
-        return importlib.import_module("rl_lightning.rewards")
+        return import_part("rewards")
     if name in _HOMES:
-        return getattr(importlib.import_module(f"rl_lightning.{_HOMES[name]}"), name)
+        return getattr(import_part(_HOMES[name]), name)
     raise AttributeError(f"module 'rl_lightning' has no attribute {name!r}")

@@ -1,8 +1,13 @@
-"""One writer to a folder at a time."""
+"""Writing files whole, in folders that no two runs share."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 import filelock
 
@@ -25,3 +30,53 @@ def only_writer(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> Path:
+    """Replace `path` in one step, or raise and leave what was there."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        return partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise WriteError(
+            f"could not write {path}; any earlier one is unchanged: {cause}"
+        ) from error
+    finally:
+        if partial.is_file():
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    write_whole(path, lambda file: file.write(text.encode()))
+
+
+def new_version(log_dir: str | Path, name: str, files: dict[str, str] | None = None) -> Path:
+    """A new `<log_dir>/<name>/version_N`, which holds `files` from the start.
+
+    Runs that start together get different ones, as a rename onto a folder with files in it fails.
+    """
+    parent = Path(log_dir).expanduser() / re.sub(r"[^\w.-]+", "_", name)
+    draft = parent / f".draft-{uuid.uuid4().hex}"
+    try:
+        draft.mkdir(parents=True)
+        for file, text in (files or {".keep": ""}).items():
+            (draft / file).write_text(text, encoding="utf-8")
+        taken = [
+            int(m[1]) for p in parent.iterdir() if (m := re.fullmatch(r"version_(\d+)", p.name))
+        ]
+        for version in itertools.count(max(taken, default=-1) + 1):
+            folder = parent / f"version_{version}"
+            try:
+                return draft.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    except OSError as error:
+        raise UsageError(f"can't write in {parent}: {error.strerror}; choose a --log_dir") from None
+    raise AssertionError("unreachable")

@@ -6,8 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rl_lightning.types import Transition
-
 Schedule = Callable[[int], float]
 """A value for each count of environment steps."""
 
@@ -56,23 +54,19 @@ def gae(
     return backward_sum(td_error, gamma * lam * ~(terminated | truncated))
 
 
-def n_step(steps: Transition, gamma: float, n: int) -> tuple[Transition, Tensor]:
-    """Stretch each step over the next `n` (Sutton and Barto, eq. 7.1). Shapes `[T, ...]`.
+def n_step(reward: Tensor, discount: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Join runs of `n` steps `[n, ...]` into one each (Sutton and Barto, eq. 7.1).
 
-    A stretch stops short at the end of its episode or of the data. Returns the stretched
-    transitions and `gamma ** k`, where `k` is the number of steps that each one spans.
+    A run stops short at a step that is marked `last`. Returns its discounted reward, the discount
+    of what follows it, and the index of its final step.
     """
-    reward, next_obs, terminated, truncated = steps[2:]
-    discount = torch.full_like(reward, gamma)
-    time = torch.arange(len(reward), device=reward.device).view(-1, *[1] * (reward.ndim - 1))
-    for k in range(1, n):
-        extend = ~(terminated | truncated) & (time + k < len(reward))
-        reward = torch.where(extend, reward + discount * steps.reward.roll(-k, 0), reward)
-        discount = torch.where(extend, discount * gamma, discount)
-        next_obs = torch.where(extend.unsqueeze(-1), steps.next_obs.roll(-k, 0), next_obs)
-        terminated = terminated | (extend & steps.terminated.roll(-k, 0))
-        truncated = truncated | (extend & steps.truncated.roll(-k, 0))
-    return Transition(steps.obs, steps.action, reward, next_obs, terminated, truncated), discount
+    total, factor, going = reward[0], discount[0], ~last[0]
+    final = torch.zeros_like(going, dtype=torch.long)
+    for k in range(1, len(reward)):
+        total = torch.where(going, total + factor * reward[k], total)
+        factor = torch.where(going, factor * discount[k], factor)
+        final, going = final + going, going & ~last[k]
+    return total, factor, final
 
 
 def standardize(values: Tensor, valid: Tensor) -> Tensor:

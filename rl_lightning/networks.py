@@ -1,15 +1,16 @@
 """Networks and heads, as ordinary `nn.Module`s for one agent."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rl_lightning.distributions import Categorical, Distribution, Gaussian, MultiCategorical
-from rl_lightning.engine.compiler.torch_private import through_layers
+from rl_lightning.types import map_tensors
 
 Network = Callable[[int, int], nn.Module]
 """Makes a network from its numbers of inputs and outputs."""
@@ -23,12 +24,6 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 M = TypeVar("M", bound=nn.Module)
-
-
-class Layers(nn.Sequential):
-    """An `nn.Sequential` for layers so small that calling them costs as much as their sums."""
-
-    forward = through_layers
 
 
 def mlp(
@@ -48,7 +43,7 @@ def mlp(
         if layer_norm:
             layers.append(nn.LayerNorm(after))
         layers.append(ACTIVATIONS[activation]())
-    return Layers(*layers, _linear(sizes[-1], outputs, init, output_gain))
+    return nn.Sequential(*layers, _linear(sizes[-1], outputs, init, output_gain))
 
 
 def _linear(inputs: int, outputs: int, init: Init, gain: float) -> nn.Linear:
@@ -63,8 +58,20 @@ def _linear(inputs: int, outputs: int, init: Init, gain: float) -> nn.Linear:
 
 
 def target_copy(network: M) -> M:
-    """A copy that gradients never move."""
-    return copy.deepcopy(network).requires_grad_(False)
+    """A copy that gradients never move, in eval mode."""
+    return copy.deepcopy(network).requires_grad_(False).eval()
+
+
+def on_batches(network: M) -> M:
+    """The same network, which takes any leading axes and yet only ever sees `[B, inputs]`."""
+    network.forward = functools.partial(_on_batch, network.forward)
+    return network
+
+
+def _on_batch(forward: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(x, Tensor) or x.ndim <= 2 or args or kwargs:
+        return forward(x, *args, **kwargs)
+    return map_tensors(lambda y: y.unflatten(0, x.shape[:-1]), forward(x.flatten(0, -2)))
 
 
 @torch.no_grad()

@@ -4,6 +4,9 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
+from typing import Any
+
+from lightning import Trainer
 
 NOISE = (".*LeafSpec", "GPU available but not used", ".*script_method", "TensorFloat32")
 
@@ -24,3 +27,10 @@ def libraries() -> Iterator[None]:
         for message in NOISE:
             warnings.filterwarnings("ignore", message)
         yield
+
+
+def trainer(**options: Any) -> Trainer:
+    """One that prints and writes nothing but what `options` ask for."""
+    off = {f"enable_{part}": False for part in ("checkpointing", "progress_bar", "model_summary")}
+    usual: dict[str, Any] = {"accelerator": "cpu", "devices": 1, "logger": False, **off}
+    return Trainer(**usual | options)

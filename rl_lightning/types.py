@@ -49,6 +49,12 @@ class Rollout(NamedTuple):
     valid: Tensor  # False on the padding that follows a whole episode
 
 
+class Axis(NamedTuple):
+    label: str
+    low: float
+    high: float
+
+
 class UsageError(ValueError):
     """Input that can't work. The message names the cause and the way out."""
 

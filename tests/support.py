@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback
 
-from rl_lightning import A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3
+from rl_lightning import A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3, quiet
 from rl_lightning.engine.compiler.accelerate import without_compiler
 
 CLOSE = 2e-5
@@ -40,8 +40,7 @@ def make(name, **changes):
 
 
 def trainer(**options):
-    quiet = {f"enable_{part}": False for part in ("checkpointing", "progress_bar", "model_summary")}
-    return Trainer(**{"accelerator": "cpu", "logger": False, "max_epochs": -1} | quiet | options)
+    return quiet.trainer(**options)
 
 
 def fit(agent, *callbacks, resume=None, **options):
@@ -79,10 +78,9 @@ class After(Callback):
 
 def stored(agent):
     """Every transition in an agent's replay buffer, for its first seed, oldest first."""
-    from rl_lightning.envs.batched import unpack
-
     replay = agent.session.dataset.replay
-    return unpack(replay.rows[0, : replay.added, 1:], agent.actions)
+    rows = tuple(ring[0, : replay.added] for ring in replay.rows)
+    return replay.layout.transitions(rows)._replace(reward=replay.layout.read(rows, "paid"))
 
 
 class Scripted(gym.Env):

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 from rl_lightning import functional as f
 from rl_lightning.distributions import Categorical, Gaussian, MultiCategorical
 from rl_lightning.networks import Dueling, RunningScale
-from rl_lightning.types import Transition
 
 YES, NO = True, False
 
@@ -47,15 +46,13 @@ def test_backward_sum_equals_the_plain_loop(length):
     assert_close(f.backward_sum(terms, carry), torch.stack(expected))
 
 
-def test_n_step_stops_at_either_kind_of_end():
-    obs = torch.arange(5.0)[:, None]
-    terminated, truncated = tensor([NO, NO, NO, YES, NO]), tensor([NO, YES, NO, NO, NO])
-    t, discount = f.n_step(
-        Transition(obs, obs, torch.ones(5), obs + 1, terminated, truncated), 0.9, 3
-    )
-    assert t.next_obs.flatten().tolist() == [2, 2, 4, 4, 5]
-    targets = f.td_target(t.reward, discount, t.terminated, torch.full((5,), 10.0))
-    assert_close(targets, tensor([10, 10, 1.9, 1, 10]))
+def test_n_step_stops_at_a_last_step():
+    reward = tensor([[1.0, 1, 1], [2, 2, 2], [4, 4, 4]])
+    last = tensor([[YES, NO, NO], [NO, YES, NO], [NO, NO, NO]])
+    total, discount, final = f.n_step(reward, torch.full((3, 3), 0.9), last)
+    assert_close(total, tensor([1, 2.8, 6.04]))
+    assert_close(discount, tensor([0.9, 0.81, 0.729]))
+    assert final.tolist() == [0, 1, 2]
 
 
 def test_standardize_uses_the_sample_deviation_of_valid_entries():

@@ -92,7 +92,7 @@ class DQN(OffPolicy):
         return q_next.amax(-1)
 
     def loss(self, batch: Batch) -> Loss:
-        with torch.no_grad():
+        with self.as_target():
             target = td_target(
                 batch.reward, batch.discount, batch.terminated, self.next_value(batch)
             )

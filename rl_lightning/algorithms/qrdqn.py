@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
 
 from rl_lightning.algorithms.dqn import DQN
@@ -49,7 +48,7 @@ class QRDQN(DQN):
         return self._of_action(z_next, q_next.argmax(-1))
 
     def loss(self, batch: Batch) -> Loss:
-        with torch.no_grad():
+        with self.as_target():
             step = (x.unsqueeze(-1) for x in (batch.reward, batch.discount, batch.terminated))
             reward, discount, terminated = step
             target = td_target(reward, discount, terminated, self.next_value(batch))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import gymnasium as gym
-import torch
 from torch import Tensor
 
 from rl_lightning.core.off_policy import OffPolicy
@@ -39,7 +38,7 @@ class TwinCritic(OffPolicy):
         raise NotImplementedError
 
     def loss(self, batch: Batch) -> Loss:
-        with torch.no_grad():
+        with self.as_target():
             target = td_target(
                 batch.reward, batch.discount, batch.terminated, self.next_value(batch)
             )

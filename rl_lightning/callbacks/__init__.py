@@ -1,5 +1,6 @@
 """Lightning callbacks. They decide when; `media` and `evaluation` do the work."""
 
+from rl_lightning.callbacks.base import AgentCallback, run_folder
 from rl_lightning.callbacks.checkpoints import Checkpoints, Interrupted
 from rl_lightning.callbacks.episodes_csv import EpisodesCsv
 from rl_lightning.callbacks.gifs import RecordGif
@@ -8,6 +9,7 @@ from rl_lightning.callbacks.progress import StepsProgressBar
 from rl_lightning.callbacks.solved import StopWhenSolved
 
 __all__ = [
+    "AgentCallback",
     "Checkpoints",
     "EpisodesCsv",
     "Interrupted",
@@ -16,4 +18,5 @@ __all__ = [
     "RecordGif",
     "StepsProgressBar",
     "StopWhenSolved",
+    "run_folder",
 ]

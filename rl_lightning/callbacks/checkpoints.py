@@ -1,6 +1,7 @@
 """Keeping `last.ckpt` and `best.ckpt` up to date, and saving before a signal ends the run."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import signal
@@ -10,10 +11,12 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Trainer
 
 from rl_lightning import files
+from rl_lightning.callbacks.base import AgentCallback, run_folder
 from rl_lightning.core import checkpoint
+from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.training.evaluation import SELECTION_STARTS
 from rl_lightning.types import UsageError
 
@@ -27,7 +30,7 @@ class Interrupted(SystemExit):
     """A signal ended the run, after it was saved. The exit code is 128 plus the signal's number."""
 
 
-class Checkpoints(Callback):
+class Checkpoints(AgentCallback):
     """Another run's files in the folder are renamed, as `best-v1.ckpt`, and never replaced.
 
     Args:
@@ -35,22 +38,24 @@ class Checkpoints(Callback):
         every_seconds: How often to write `last.ckpt`, besides at the end.
     """
 
-    saves_the_others = True  # so it runs after them, wherever it is listed
+    order = 100  # it saves what the others did
 
     def __init__(self, folder: str | Path | None = None, every_seconds: float = 60) -> None:
         self.given_folder, self.every_seconds = folder, every_seconds
         self.handlers: dict[int, Any] = {}
         self.lock = contextlib.ExitStack()
 
-    def setup(self, trainer: Trainer, agent: Any, stage: str) -> None:
-        self.folder = Path(self.given_folder or Path(trainer.log_dir or ".", "checkpoints"))
+    def setup(self, trainer: Trainer, agent: Algorithm, stage: str) -> None:
+        if stage != "fit":
+            return
+        self.folder = run_folder(trainer, "checkpoints", self.given_folder)
         self.last, self.best = self.folder / "last.ckpt", self.folder / "best.ckpt"
         self.lock.enter_context(files.only_writer(self.folder))
 
     def teardown(self, *_: Any, **__: Any) -> None:
         self.lock.close()
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
         resumed = _identity(Path(trainer.ckpt_path)) if trainer.ckpt_path else _written.get(agent)
         if resumed and resumed == _identity(self.last):
             _written[agent] = resumed
@@ -64,7 +69,7 @@ class Checkpoints(Callback):
                 n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)
             }
 
-    def _take_back_best(self, agent: Any) -> None:
+    def _take_back_best(self, agent: Algorithm) -> None:
         """A run that was killed may have found a better policy after its last checkpoint."""
         session, best = agent.session, agent.session.best
         try:
@@ -92,7 +97,7 @@ class Checkpoints(Callback):
             raise KeyboardInterrupt  # the second Ctrl-C doesn't wait
         self.signal = number
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
         number = self.signal  # read once: one that arrives during this call waits a block
         if number or trainer.should_stop or time.monotonic() - self.saved_time > self.every_seconds:
             self._save(trainer, agent)
@@ -102,7 +107,7 @@ class Checkpoints(Callback):
         if number:
             raise Interrupted(128 + number)
 
-    def on_train_end(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_end(self, trainer: Trainer, agent: Algorithm) -> None:
         if (self.saved_steps, self.best_version) != (agent.env_steps, agent.session.best.version):
             self._save(trainer, agent)
         self._release_signals()
@@ -115,7 +120,7 @@ class Checkpoints(Callback):
         while self.handlers:
             signal.signal(*self.handlers.popitem())
 
-    def _save(self, trainer: Trainer, agent: Any) -> None:
+    def _save(self, trainer: Trainer, agent: Algorithm) -> None:
         for logger in trainer.loggers:  # first, so that curves reach as far as any checkpoint does
             getattr(getattr(logger, "experiment", None), "flush", logger.save)()
         trainer.save_checkpoint(self.last, weights_only=False)
@@ -123,10 +128,12 @@ class Checkpoints(Callback):
         self._save_best(agent)
         self.saved_time, self.saved_steps = time.monotonic(), agent.env_steps
 
-    def _save_best(self, agent: Any) -> None:
+    def _save_best(self, agent: Algorithm) -> None:
         best = agent.session.best
-        contents = checkpoint.weights_only(agent, best.weights or agent.state_dict())
-        checkpoint.write_whole(self.best, lambda file: checkpoint.save(contents, file))
+        weights = best.weights or agent.state_dict()
+        files.write_whole(
+            self.best, functools.partial(checkpoint.save_weights, agent.header(), weights)
+        )
         self.best_version = best.version
 
 

@@ -1,37 +1,39 @@
 """`episodes.csv`: a row for each training episode."""
 
 import csv
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning import Callback, Trainer
+from lightning import Trainer
+
+from rl_lightning.callbacks.base import AgentCallback, run_folder
+from rl_lightning.core.algorithm import Algorithm
 
 
-class EpisodesCsv(Callback):
+class EpisodesCsv(AgentCallback):
     """The file is written anew from the run's state at each start, so a resume repeats no row."""
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
-        self.path = Path(trainer.log_dir or ".", "episodes.csv")
+    def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
+        self.path = run_folder(trainer) / "episodes.csv"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerow(agent.session.episodes.columns)
         self.written = 0
         self._append(agent)
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
         if agent.session.episodes.size > self.written:
             self._append(agent)
 
-    def on_train_end(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_end(self, trainer: Trainer, agent: Algorithm) -> None:
         agent.session.episodes.drain()
         self._append(agent)
 
-    def on_exception(self, trainer: Trainer, agent: Any, _: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, agent: Algorithm, _: BaseException) -> None:
         if hasattr(self, "path") and hasattr(agent, "session"):
             self.on_train_batch_end(trainer, agent)
 
-    def _append(self, agent: Any) -> None:
+    def _append(self, agent: Algorithm) -> None:
         episodes = agent.session.episodes
         formats = ["%d"] * 4 + ["%.9g"] * (len(episodes.columns) - 4)
         with self.path.open("a") as file:

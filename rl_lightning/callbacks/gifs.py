@@ -9,6 +9,7 @@ from lightning import Trainer
 from torch import Tensor
 
 from rl_lightning.callbacks.media_callback import MediaCallback, best_of, film_episode
+from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.media.frames import Animation
 from rl_lightning.media.gif import write_gif
 from rl_lightning.media.layout import in_turn, side_by_side
@@ -53,7 +54,7 @@ class RecordGif(MediaCallback):
         self.snapshots: list[Snapshot] = []
         self.stride = 100  # env steps between snapshots, where no episodes were chosen
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
         if not 0 <= self.member < agent.seeds:
             raise UsageError(
                 f"there is no member {self.member} to film among {agent.seeds} seed(s)"
@@ -61,7 +62,7 @@ class RecordGif(MediaCallback):
         if agent.env_steps == 0:
             self.snapshots, self.stride = [], 100
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
         if "progress" not in self.kinds:
             return
         if self.at_episodes:
@@ -76,12 +77,12 @@ class RecordGif(MediaCallback):
                 self.snapshots = self.snapshots[::2]
                 self.stride = max(2 * self.stride, agent.env_steps // len(self.snapshots))
 
-    def _snapshot(self, agent: Any) -> Snapshot:
+    def _snapshot(self, agent: Algorithm) -> Snapshot:
         weights = agent.state_dict()
         own = {k: (x[self.member] if agent.seeds > 1 else x).clone() for k, x in weights.items()}
         return Snapshot(agent.env_steps, int(agent.session.episodes.counts()[self.member]), own)
 
-    def make(self, agent: Any, folder: Path) -> None:
+    def make(self, agent: Algorithm, folder: Path) -> None:
         best = best_of(agent, self.member)
         count = self.episodes if "episodes" in self.kinds else 1
         clips = [film_episode(best, start) for start in range(count)]
@@ -99,7 +100,7 @@ class RecordGif(MediaCallback):
                 animation = self._progress(agent)
             self.note(write_gif(folder / f"{kind}.gif", animation))
 
-    def _progress(self, agent: Any) -> Animation:
+    def _progress(self, agent: Algorithm) -> Animation:
         chosen, last = list(self.snapshots), self._snapshot(agent)
         if not self.at_episodes and chosen:
             marks = (0.1 * last.steps, 0.5 * last.steps)

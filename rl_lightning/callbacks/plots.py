@@ -1,5 +1,6 @@
 """Plots of a run, and of what the trained agent thinks along an episode."""
 
+import contextlib
 import copy
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 import torch
 
 from rl_lightning.callbacks.media_callback import MediaCallback, best_of, film_episode
+from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.envs.actions import names
 from rl_lightning.media import notebook, plots
+from rl_lightning.media.clips import moments
 from rl_lightning.media.gif import write_gif
 from rl_lightning.media.layout import beside_plot
 
@@ -17,7 +20,7 @@ from rl_lightning.media.layout import beside_plot
 class PlotCurves(MediaCallback):
     """`learning_curve.png` (true return by episode), `evaluation.png`, and the task's measure."""
 
-    def make(self, agent: Any, folder: Path) -> None:
+    def make(self, agent: Algorithm, folder: Path) -> None:
         session, threshold = agent.session, agent.task.threshold
         title = f"{type(agent).__name__} on {agent.task.name}, reward: {agent.reward}"
         table = session.episodes.table()
@@ -54,9 +57,9 @@ class PlotProbabilities(MediaCallback):
         super().__init__(folder)
         self.live, self.member = live, member
 
-    def make(self, agent: Any, folder: Path) -> None:
+    def make(self, agent: Algorithm, folder: Path) -> None:
         best = best_of(agent, self.member)
-        labels = names(best.actions, best.task.name)
+        labels = names(best.actions, best.task.known)
         label, values = _scores(best, _observations(best))
         if len(labels) != values.shape[1]:  # a subclass that scores something else
             labels = [f"action[{i}]" for i in range(values.shape[1])]
@@ -70,18 +73,13 @@ class PlotProbabilities(MediaCallback):
         self.note(write_gif(folder / "actions.gif", animation))
 
 
-def _observations(agent: Any) -> list[Any]:
+def _observations(agent: Algorithm) -> list[Any]:
     """Those of one greedy episode. Nothing is rendered, so it works for any env."""
-    with agent.task.make() as env:
-        obs, done, seen = env.reset(seed=0)[0], False, []
-        while not done:
-            seen.append(copy.deepcopy(obs))
-            obs, _, terminated, truncated, _ = env.step(agent.predict(obs))
-            done = terminated or truncated
-    return seen
+    with contextlib.closing(agent.task.make()) as env:
+        return [copy.deepcopy(obs) for obs, _, done in moments(env, agent.predict, 0) if not done]
 
 
 @torch.no_grad()
-def _scores(agent: Any, observations: list[Any]) -> tuple[str, np.ndarray]:
-    label, values = agent.action_scores(agent.inputs(observations))
+def _scores(agent: Algorithm, observations: list[Any]) -> tuple[str, np.ndarray]:
+    label, values = agent.action_scores(agent.obs_scaling(agent.flat(observations)))
     return label, values.numpy()

@@ -7,8 +7,11 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
+from rl_lightning.callbacks.base import AgentCallback
+from rl_lightning.core.algorithm import Algorithm
 
-class StepsProgressBar(ProgressBar):
+
+class StepsProgressBar(AgentCallback, ProgressBar):
     """Env steps, the recent true return, steps a second and the time left."""
 
     def __init__(self) -> None:
@@ -22,7 +25,7 @@ class StepsProgressBar(ProgressBar):
     def enable(self) -> None:
         self.enabled = True
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:  # type: ignore[override]
         self.shown = agent.session.curves.logged
         self.bar = tqdm(
             desc=f"{type(agent).__name__} on {agent.task.name}",
@@ -34,7 +37,7 @@ class StepsProgressBar(ProgressBar):
             disable=not self.enabled,
         )
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:  # type: ignore[override]
         assert self.bar is not None
         curves, steps = agent.session.curves, agent.env_steps
         if curves.logged > self.shown:

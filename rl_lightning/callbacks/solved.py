@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import Callback, Trainer
+from lightning import Trainer
 
+from rl_lightning.callbacks.base import AgentCallback
 from rl_lightning.callbacks.confirmation import confirm
+from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.training.best import Best
 from rl_lightning.training.evaluation import FRESH_STARTS
 from rl_lightning.types import UsageError
@@ -17,7 +19,7 @@ SCREEN_EVERY = 1_000  # env steps, where the agent doesn't evaluate by itself
 SCORED_EPISODES = 100  # as `score` plays by default
 
 
-class StopWhenSolved(Callback):
+class StopWhenSolved(AgentCallback):
     """Stop once every seed's greedy policy is shown to average `threshold` in true return.
 
     The agent's regular evaluation is the screen. A seed that comes within two standard errors of
@@ -31,6 +33,7 @@ class StopWhenSolved(Callback):
         stop: If False, only note in `solved_at` when each seed got there.
     """
 
+    order = -100  # the others see its verdict, and the best policy that it leaves
     vouches_for_best = True  # a solved seed's best policy is then one that was confirmed
 
     def __init__(
@@ -45,11 +48,12 @@ class StopWhenSolved(Callback):
         self.attempts, self.played = [0] * seeds, 0
         self.confirmed: dict[str, Any] | None = None  # the state of a `Best`
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
-        self.goal = agent.task.threshold if self.threshold is None else self.threshold
-        if self.goal is None:
+    def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
+        goal = agent.task.threshold if self.threshold is None else self.threshold
+        if goal is None:
             why = agent.task.why_no_threshold or f"{agent.task.name} has no reward threshold"
             raise UsageError(f"{why}; give StopWhenSolved one")
+        self.goal = goal
         if agent.env_steps == 0 or len(self.solved_at) != agent.seeds:
             self._forget(agent.seeds)
         if self.confirmed is None:
@@ -57,7 +61,7 @@ class StopWhenSolved(Callback):
         # Asking a solved run for a new budget is asking it to go on.
         trainer.should_stop |= self.stop and self.budget == _budget(agent)
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
         session = agent.session
         is_due = session.evaluated if agent.eval_every else session.crossed(SCREEN_EVERY)
         if is_due and None in self.solved_at:
@@ -68,14 +72,14 @@ class StopWhenSolved(Callback):
         if trainer.should_stop:
             self._vouch_for_best(agent)
 
-    def on_train_end(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_end(self, trainer: Trainer, agent: Algorithm) -> None:
         self._vouch_for_best(agent)
 
     @property
     def _solved(self) -> np.ndarray:
         return np.array([steps is not None for steps in self.solved_at])
 
-    def _screen(self, agent: Any) -> None:
+    def _screen(self, agent: Algorithm) -> None:
         session = agent.session
         screen = session.evaluate(agent.eval_episodes)
         score, margin = screen.mean(1), 2 * screen.std(1) / np.sqrt(screen.shape[1])
@@ -85,7 +89,7 @@ class StopWhenSolved(Callback):
         for member in np.flatnonzero(solved):
             self.solved_at[member] = int(session.collector.steps[member])
 
-    def _confirm(self, agent: Any, members: np.ndarray, score: np.ndarray) -> np.ndarray:
+    def _confirm(self, agent: Algorithm, members: np.ndarray, score: np.ndarray) -> np.ndarray:
         """Which of these members' present policies are solved. It keeps their weights."""
         if not members.any():
             return members
@@ -100,17 +104,17 @@ class StopWhenSolved(Callback):
             self.confirmed = confirmed.state_dict()
         return passed
 
-    def _play_anew(self, agent: Any, episodes: int, members: np.ndarray) -> np.ndarray:
+    def _play_anew(self, agent: Algorithm, episodes: int, members: np.ndarray) -> np.ndarray:
         self.played += episodes
         return agent.session.play(episodes, FRESH_STARTS + self.played - episodes, members)
 
-    def _confirmed(self, agent: Any) -> Best:
+    def _confirmed(self, agent: Algorithm) -> Best:
         confirmed = Best(agent, agent.seeds)
         if self.confirmed:
             confirmed.load_state_dict(self.confirmed)
         return confirmed
 
-    def _vouch_for_best(self, agent: Any) -> None:
+    def _vouch_for_best(self, agent: Algorithm) -> None:
         """A policy that only screened better is confirmed too, or gives way to the one that was."""
         best, doubted = agent.session.best, self._solved
         if not (self.vouches_for_best and doubted.any()):
@@ -136,8 +140,9 @@ class StopWhenSolved(Callback):
         return {name: copy.copy(getattr(self, name)) for name in names}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: copy.copy(value) for name, value in state.items()})
+        for name, value in state.items():
+            setattr(self, name, copy.copy(value))
 
 
-def _budget(agent: Any) -> list[int | None]:
+def _budget(agent: Algorithm) -> list[int | None]:
     return [agent.total_steps, agent.total_episodes]

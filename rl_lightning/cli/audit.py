@@ -2,19 +2,10 @@
 
 from collections.abc import Sequence
 
-from rl_lightning.cli import console, folders
-from rl_lightning.cli.flags import Flag, Parser
-from rl_lightning.study.auditing import auditor
-
-FLAGS = {
-    "reward": Flag("env", 'A weighted sum, such as "env + 10*car_energy - my_rewards.py:effort".'),
-    "gamma": Flag(0.99, "The discount that the agent will use."),
-    "env_kwargs": Flag(None, "Arguments for the env's constructor."),
-    "max_episode_steps": Flag(None, "The time limit, if not the env's own."),
-    "action_bins": Flag(None, "Cut Box actions into this many; 5 where a grid is solved."),
-    "rollout_steps": Flag(10_000, "About how many random steps to play for the heuristics."),
-    "log_dir": Flag("lightning_logs", "Where the new folder goes."),
-}
+from rl_lightning import files, study
+from rl_lightning.cli import console
+from rl_lightning.cli.flags import LOG_DIR, Parser, Words, flags_of
+from rl_lightning.types import UsageError
 
 
 def audit(argv: Sequence[str]) -> None:
@@ -22,11 +13,11 @@ def audit(argv: Sequence[str]) -> None:
         "rl-lightning audit ENV [--flag VALUE ...]",
         "Find out what a reward asks for, before any training.",
     )
-    parser.add_argument("env", help="A Gymnasium id, or file.py:make_env.")
-    parser.add_flags("flags", FLAGS)
+    parser.add_flags("flags", flags_of(study.audit) | LOG_DIR)
     with console.tidy():
-        options = parser.typed(argv)
-        log_dir = options.pop("log_dir", FLAGS["log_dir"].default)
-        result = auditor.audit(**options)
-        print(result)
-        print(f"\nFiles: {result.save(folders.create(log_dir, f'audit_{result.env}'))}")
+        options = parser.typed(Words.of(argv), "env")
+        if "env" not in options:
+            raise UsageError("name an env: rl-lightning audit MountainCar-v0 --reward car_energy")
+        log_dir = options.pop("log_dir", LOG_DIR["log_dir"].default)
+        print(result := study.audit(**options))
+        print(f"\nFiles: {result.save(files.new_version(log_dir, f'audit_{result.env}'))}")

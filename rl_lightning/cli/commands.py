@@ -1,9 +1,10 @@
 """`rl-lightning COMMAND`. Nothing heavy is imported until a command has been chosen."""
 
 import argparse
-import importlib
 import sys
 from collections.abc import Sequence
+
+from rl_lightning import import_part
 
 COMMANDS = {
     "train": ("train", "train an algorithm on an environment"),
@@ -25,5 +26,5 @@ def run(argv: Sequence[str] | None = None) -> None:
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary)
     name = parser.parse_args(argv[:1]).command
-    module = importlib.import_module(f"rl_lightning.cli.{COMMANDS[name][0]}")
+    module = import_part(f"cli.{COMMANDS[name][0]}")
     getattr(module, name)(argv[1:])

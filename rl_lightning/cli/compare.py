@@ -9,37 +9,38 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_lightning import algorithms, user_code
-from rl_lightning.cli import config, console, folders
-from rl_lightning.cli.flags import Flag, Parser, flags_of, layered, require_known
-from rl_lightning.cli.run import Run
+from rl_lightning import algorithms, files, user_code
+from rl_lightning.cli import config, console
+from rl_lightning.cli.flags import (
+    LOG_DIR,
+    PRINT_CONFIG,
+    Flag,
+    Parser,
+    Words,
+    flags_of,
+    layered,
+    require_known,
+)
 from rl_lightning.rewards.text import anchor
+from rl_lightning.study.comparison import comparing
 from rl_lightning.study.comparison.arms import Design
 from rl_lightning.study.comparison.comparing import choose_executor, train, write
 from rl_lightning.types import UsageError
 
-STUDY = {
-    "rewards": Flag(None, 'One for each arm: env "env + 0.05*swing_up" my_rewards.py:name.'),
-    "seeds": Flag(8, "Independent agents in each arm."),
-    "total_steps": Flag(30_000, "The budget in env steps a seed. Every arm spends all of it."),
-    "grid": Flag(None, "Settings to cross with the rewards: gamma=0.95,0.99 algorithm=dqn,ppo."),
-    "algorithm": Flag("dqn", f"One of {', '.join(algorithms.BUILT_IN)}, or file.py:Class."),
-    "workers": Flag(None, "Local processes; one for each core by default."),
-    "scheduler": Flag(None, "The address of a Dask scheduler, in place of local processes."),
-    "accelerator": flags_of(Run)["accelerator"],
-    "media": Flag(True, "Write PNG plots and the GIF."),
-    "log_dir": Flag("lightning_logs", "Where study folders go."),
-    "config": Flag(None, "A YAML file of these settings."),
-    "resume": Flag(None, "A study folder to continue. Finished arms are kept."),
-}
-MEASURING = {
-    "threshold": flags_of(Run)["threshold"],
-    "eval_every": Flag(
-        None, "Env steps between a curve's points; a 25th of the budget by default."
-    ),
-    "final_episodes": Flag(100, "Episodes in real Gymnasium for each seed's final return."),
-    "stop_when_solved": Flag(False, "Only false: every arm spends its whole budget."),
-}
+FLAGS = (
+    flags_of(comparing.compare)
+    | flags_of(Design.lay_out)
+    | {
+        "rewards": Flag(None, 'One for each arm: env "env + 0.05*swing_up" my_rewards.py:name.'),
+        "config": Flag(None, "A YAML file of these settings."),
+        "resume": Flag(None, "A study folder to continue. Finished arms are kept."),
+        **LOG_DIR,
+    }
+)
+MAIN_FLAGS = [
+    *("rewards", "seeds", "total_steps", "grid", "algorithm", "workers", "scheduler"),
+    *("accelerator", "media", "log_dir", "config", "resume"),
+]
 ONLY_FOR_TRAIN = {
     "reward": "list the arms' rewards with --rewards",
     "stop_when_solved": "every arm spends its whole budget",
@@ -47,7 +48,7 @@ ONLY_FOR_TRAIN = {
     "checkpoint_seconds": "it saves each arm when that has finished",
     "trainer": "every arm spends its whole budget on a Trainer of its own",
 }
-WHERE = ("workers", "scheduler")
+WHERE, SOURCES = ("workers", "scheduler"), ("config", "resume")
 
 
 def compare(argv: Sequence[str]) -> None:
@@ -65,7 +66,7 @@ def compare(argv: Sequence[str]) -> None:
             return
         with choose_executor(design, **where) as executor:
             name = f"compare_{design.task.name}"
-            folder = resume or folders.create(str(log_dir), name, {"config.yaml": text})
+            folder = resume or files.new_version(str(log_dir), name, {"config.yaml": text})
             flags = [f"--{name}={value}" for name, value in where.items() if value]
             again = shlex.join(["rl-lightning", "compare", "--resume", str(folder), *flags])
             with _on_interrupt(f"Finished arms are saved. Resume with: {again}"):
@@ -93,20 +94,21 @@ def _on_interrupt(message: str) -> Iterator[None]:
 
 def _read(argv: Sequence[str]) -> tuple[dict[str, Any], Path | None, bool]:
     """The settings, with flags over the config; the folder to resume; and `--print_config`."""
-    if argv and not argv[0].startswith("-"):
-        argv = [f"--env={argv[0]}", *argv[1:]]
-    rest, taken = _take(argv, ["rewards", "grid", "algorithm", "config", "resume", *ONLY_FOR_TRAIN])
-    given: dict[str, Any] = {name: _one(name, taken) for name in {"algorithm"} & taken.keys()}
-    given |= {"rewards": taken["rewards"]} if "rewards" in taken else {}
-    given |= {"grid": _grid(taken["grid"])} if "grid" in taken else {}
-    for name in ONLY_FOR_TRAIN.keys() & taken:
-        if name != "stop_when_solved" or config.value(_one(name, taken)) is not False:
+    words = Words.of(argv)
+    for flag in list(words.flags):
+        name, _, key = flag.partition(".")
+        if name == "grid" and key:
+            raise UsageError(f"write --{flag} as --grid {key}=A,B")
+        if flag == "stop_when_solved" and config.value(str(words.one(flag))) is False:
+            del words.flags[flag]
+        elif name in ONLY_FOR_TRAIN:
             raise UsageError(f"a study takes no --{name}: {ONLY_FOR_TRAIN[name]}")
-
-    file = Path(_one("config", taken)) if "config" in taken else None
-    resume = Path(_one("resume", taken)).expanduser() if "resume" in taken else None
+    given: dict[str, Any] = {name: x for name in ["algorithm"] if (x := words.one(name))}
+    given |= {"rewards": words.flags["rewards"]} if words.one("rewards") else {}
+    given |= {"grid": _grid(words.flags["grid"])} if words.one("grid") else {}
+    file, resume = (Path(x).expanduser() if (x := words.one(n)) else None for n in SOURCES)
     if resume:
-        if file or any(word.partition("=")[0] == "--log_dir" for word in rest):
+        if file or "log_dir" in words.flags:
             raise UsageError(
                 "--resume keeps the study's own config and folder; drop the other flag"
             )
@@ -115,9 +117,9 @@ def _read(argv: Sequence[str]) -> tuple[dict[str, Any], Path | None, bool]:
     beneath = _config(file, given) if file else {}
 
     parser = _parser(layered(beneath, given))
-    given |= parser.typed(rest)
+    given = {k: x for k, x in parser.typed(words, "env").items() if k not in SOURCES} | given
     only_print = given.pop("print_config", False)
-    require_known(beneath, set(parser.names) - {"config", "resume"}, f"in {file}")
+    require_known(beneath, set(parser.names) - {*SOURCES, *PRINT_CONFIG}, f"in {file}")
     settings = layered(config.completed(beneath, given), given)
     if isinstance(grid := settings.get("grid"), dict):
         require_known(grid, {*parser.names, "reward"}, "in the grid")
@@ -126,34 +128,6 @@ def _read(argv: Sequence[str]) -> tuple[dict[str, Any], Path | None, bool]:
             "name an env and rewards: rl-lightning compare Pendulum-v1 --rewards env swing_up"
         )
     return settings, resume, only_print
-
-
-def _take(argv: Sequence[str], names: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
-    """Take these flags out, each with all the words up to the next flag. `-env` is such a word."""
-    rest: list[str] = []
-    taken: dict[str, list[str]] = {}
-    into = rest
-    for word in argv:
-        flag, has_value, text = word.partition("=")
-        name = flag[2:].partition(".")[0] if flag.startswith("--trainer.") else flag[2:]
-        if word.startswith("--") and name in names:
-            into = taken.setdefault(name, [])
-            into += [text] if has_value else []
-        elif flag.startswith("--grid."):
-            raise UsageError(f"write {flag} as --grid {flag.removeprefix('--grid.')}=A,B")
-        else:
-            into = rest if word.startswith("--") or word == "-h" else into
-            into.append(word)
-    for name, words in taken.items():
-        if not words:
-            raise UsageError(f"--{name} needs a value")
-    return rest, taken
-
-
-def _one(name: str, taken: dict[str, list[str]]) -> str:
-    if len(taken[name]) > 1:
-        raise UsageError(f"--{name} takes one value, not {shlex.join(taken[name])}")
-    return taken[name][0]
 
 
 def _grid(words: Sequence[str]) -> dict[str, Any]:
@@ -192,13 +166,13 @@ def _parser(settings: dict[str, Any]) -> Parser:
         "Find out which reward learns faster. Every arm has the same settings, the algorithm's "
         "defaults unless you give others, and is scored on the env's own reward.",
     )
-    parser.add_flags("the flags that matter most", STUDY)
-    parser.add_flags("measuring", MEASURING)
+    parser.add_flags("the flags that matter most", FLAGS, MAIN_FLAGS)
+    parser.add_flags("measuring", FLAGS, ["threshold", "eval_every", "final_episodes"])
     for name in names if isinstance(names, list) and names else [settings.get("algorithm", "dqn")]:
         algorithm = algorithms.find(str(name))
         flags = flags_of(algorithm)
         parser.add_flags(algorithm.__name__, flags, [name for name in flags if name != "reward"])
-    parser.add_argument("--print_config", action="store_true", help="Print the settings and exit.")
+    parser.add_flags("checking", PRINT_CONFIG)
     return parser
 
 

@@ -1,20 +1,25 @@
 """Flags, derived from the signatures and docstrings of constructors."""
 
 import argparse
+import functools
 import inspect
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+import math
+import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import docstring_parser
-from jsonargparse import ArgumentParser
 
 from rl_lightning.cli import config
+from rl_lightning.core.settings import constructors
 from rl_lightning.recipes.recipe import BUDGETS
 from rl_lightning.types import UsageError
 from rl_lightning.user_code import suggest
 
 ONLY_IN_PYTHON = {"network", "optimizer"}
 TEXT = {"env", "reward", "log_dir", "config", "resume", "algorithm"}
+LISTS = {"rewards", "grid"}  # each takes all the words up to the next flag
+SWITCHES = {"help", "print_config"}  # these take none
 
 
 class Flag(NamedTuple):
@@ -22,79 +27,99 @@ class Flag(NamedTuple):
     help: str
 
 
-def flags_of(cls: type) -> dict[str, Flag]:
-    """The arguments of `cls`, and of each parent to which it passes `**kwargs`."""
+LOG_DIR = {"log_dir": Flag("lightning_logs", "Where the new folder goes.")}
+PRINT_CONFIG = {"print_config": Flag(None, "Print the settings and exit.")}
+
+
+def flags_of(source: Callable[..., Any]) -> dict[str, Flag]:
+    """The arguments of a function, or of a class and the parents that it passes them on to."""
     defaults: dict[str, Any] = {}
     helps: dict[str, str] = {}
-    for init in (vars(parent)["__init__"] for parent in cls.__mro__ if "__init__" in vars(parent)):
-        for entry in docstring_parser.parse(inspect.getdoc(init) and init.__doc__ or "").params:
+    for function in constructors(source) if isinstance(source, type) else [source]:
+        for entry in docstring_parser.parse(function.__doc__ or "").params:
             helps.setdefault(entry.arg_name, " ".join((entry.description or "").split()))
-        parameters = list(inspect.signature(init).parameters.values())[1:]
-        for p in parameters:
-            if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in ONLY_IN_PYTHON:
+        for p in inspect.signature(function).parameters.values():
+            is_named = p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+            if is_named and p.name not in {"self", *ONLY_IN_PYTHON}:
                 defaults.setdefault(p.name, None if p.default is p.empty else p.default)
-        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            break
     return {name: Flag(default, helps.get(name, "")) for name, default in defaults.items()}
 
 
-class _Formatter(argparse.HelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=30)
+class Words(NamedTuple):
+    """A command line, before it is known which flags there are: that may depend on it."""
+
+    leading: list[str]  # those that belong to no flag
+    flags: dict[str, list[str]]  # each one's values, by its name without the dashes
+
+    @classmethod
+    def of(cls, argv: Sequence[str]) -> "Words":
+        """A value may begin with one dash, as `-env` and `-1e2` do."""
+        words = cls([], {})
+        into, room = words.leading, math.inf
+        for word in argv:
+            if word.startswith("--") or word == "-h":
+                name, has_value, text = ("--help" if word == "-h" else word)[2:].partition("=")
+                if name not in LISTS or name not in words.flags:
+                    words.flags[name] = []
+                into = words.flags[name]
+                into += [text] * len(has_value)
+                room = math.inf if name in LISTS else name not in SWITCHES and not has_value
+            else:
+                (into if room else words.leading).append(word)
+                room = max(0, room - 1)
+        return words
+
+    def one(self, name: str) -> str | None:
+        if self.flags.get(name) == []:
+            raise UsageError(f"--{name} needs a value")
+        return self.flags[name][0] if name in self.flags else None
 
 
-class Parser(ArgumentParser):
+class Parser:
     """Its result holds only what the user typed, so that recipes and configs can lie beneath."""
 
-    def __init__(self, usage: str = "", description: str = "", **kwargs: Any) -> None:
-        kwargs.update(allow_abbrev=False, formatter_class=_Formatter)
-        super().__init__(usage=usage.replace("%", "%%"), description=description, **kwargs)
+    def __init__(self, usage: str, description: str) -> None:
+        formatter = functools.partial(argparse.HelpFormatter, max_help_position=30)
+        self.help = argparse.ArgumentParser(
+            usage=usage.replace("%", "%%"), description=description, formatter_class=formatter
+        )
         self.names: list[str] = []
 
     def add_flags(
         self, title: str, flags: dict[str, Flag], names: Iterable[str] | None = None
     ) -> None:
         """Add those of `flags` that are in `names` (all by default) and not added yet."""
-        group = self.add_argument_group(title)
+        group = self.help.add_argument_group(title)
         for name in flags if names is None else names:
             if name in flags and name not in self.names:
                 default, text = flags[name]
-                shown = "" if default in (None, "") else f" [{_as_typed(default)}]"
+                text += "" if default in (None, "") else f" [{_as_typed(default)}]"
+                kind: Any = {"action": "store_true"} if name in SWITCHES else {"metavar": "X"}
                 self.names.append(name)
-                group.add_argument(f"--{name}", metavar="X", help=(text + shown).replace("%", "%%"))
+                group.add_argument(f"--{name}", help=text.replace("%", "%%"), **kind)
 
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UsageError(message)
+    def typed(self, words: Words, *leading: str) -> dict[str, Any]:
+        """The given values. `leading` names the words that come with no flag.
 
-    def typed(self, argv: Sequence[str]) -> dict[str, Any]:
-        """The given flags' values. `--group.key X` sets one key of a flag that is a mapping."""
-        rest: list[str] = []
-        keyed: list[tuple[str, str, str]] = []
-        words = iter(argv)
-        for word in words:
-            flag, has_value, text = word.partition("=")
-            name, has_key, key = flag.removeprefix("--").partition(".")
-            if (
-                not word.startswith("--")
-                or word in self._option_string_actions
-                and name not in self.names
-            ):
-                rest.append(word)
-            elif name not in self.names and flag not in self._option_string_actions:
-                raise UsageError(
-                    f"there is no flag {flag}.{suggest(flag, self._option_string_actions)}"
-                )
-            elif not has_value and (text := next(words, "--")).startswith("--"):
-                raise UsageError(f"{flag} needs a value")
-            elif has_key:
-                keyed.append((name, key, text))
+        `--group.key X` sets one key of a flag that is a mapping.
+        """
+        if "help" in words.flags:
+            self.help.parse_args(["--help"])
+        if extra := words.leading[len(leading) :]:
+            raise UsageError(f"{shlex.join(extra)} belongs to no flag; each takes one value")
+        given: dict[str, Any] = dict(zip(leading, words.leading))
+        for flag in sorted(words.flags, key=lambda flag: "." in flag):
+            name, has_key, key = flag.partition(".")
+            if name not in self.names:
+                known = [f"--{name}" for name in self.names]
+                raise UsageError(f"there is no flag --{flag}.{suggest(f'--{flag}', known)}")
+            text = "true" if name in SWITCHES and not words.flags[flag] else words.one(flag)
+            if has_key:
+                given[name] = given.get(name, {}) | {key: config.value(str(text), f"--{flag}")}
+            elif name in LISTS:
+                given[name] = words.flags[name]
             else:
-                rest.append(f"{flag}={text}")  # joined, or a negative number would be a flag
-        given = self.parse_args(rest, defaults=False).as_dict()
-        for name in (given.keys() & self.names) - TEXT:
-            given[name] = config.value(given[name], f"--{name}")
-        for name, key, text in keyed:
-            given[name] = given.get(name, {}) | {key: config.value(text, f"--{name}.{key}")}
+                given[name] = text if name in TEXT else config.value(str(text), f"--{name}")
         return given
 
 

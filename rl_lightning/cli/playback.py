@@ -1,16 +1,16 @@
 """`rl-lightning evaluate` and `rl-lightning record`: what can be done with a checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from rl_lightning import algorithms
+from rl_lightning import algorithms, files
+from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks import PlotProbabilities, RecordGif
-from rl_lightning.cli import console, folders
-from rl_lightning.cli.flags import Flag, Parser
-from rl_lightning.core.settings import Count, Natural, checked
+from rl_lightning.cli import console
+from rl_lightning.cli.flags import Flag, Parser, Words, flags_of
+from rl_lightning.core.settings import Count, Natural, checking
 from rl_lightning.media.clips import CannotRender
 from rl_lightning.types import UsageError
 
@@ -23,16 +23,20 @@ LOADING = {
 
 
 def evaluate(argv: Sequence[str]) -> None:
-    flags = {
-        "episodes": Flag(100, "How many greedy episodes to play."),
-        "seed": Flag(0, "The first episode's reset seed; the others follow it."),
-    }
-    with console.tidy():
-        agent, options = _load("evaluate", "Score a checkpoint in real Gymnasium.", flags, argv)
-        _evaluate(agent, **checked(_evaluate, (), options).kwargs)
+    _command(_evaluate, "evaluate", "Score a checkpoint in real Gymnasium.", argv)
 
 
-def _evaluate(agent: Any, *, episodes: Count = 100, seed: Natural = 0) -> None:
+def record(argv: Sequence[str]) -> None:
+    _command(_record, "record", "Make GIFs and plots of a checkpoint.", argv)
+
+
+@checking
+def _evaluate(agent: Algorithm, /, *, episodes: Count = 100, seed: Natural = 0) -> None:
+    """
+    Args:
+        episodes: How many greedy episodes to play.
+        seed: The first episode's reset seed; the others follow it.
+    """
     returns = agent.score(episodes, seed)
     for member, own in enumerate(returns):
         print(
@@ -43,24 +47,25 @@ def _evaluate(agent: Any, *, episodes: Count = 100, seed: Natural = 0) -> None:
         print(f"median of {agent.seeds} seeds: {np.median(returns.mean(1)):.1f}")
 
 
-def record(argv: Sequence[str]) -> None:
-    flags = {
-        "episodes": Flag(5, "How many episodes episodes.gif shows."),
-        "member": Flag(0, "Which seed of a population to film, counting from 0."),
-        "log_dir": Flag("lightning_logs", "Where the new folder goes."),
-    }
-    with console.tidy():
-        agent, options = _load("record", "Make GIFs and plots of a checkpoint.", flags, argv)
-        _record(agent, **checked(_record, (), options).kwargs)
-
-
+@checking
 def _record(
-    agent: Any, *, episodes: Count = 5, member: Natural = 0, log_dir: str = "lightning_logs"
+    agent: Algorithm,
+    /,
+    *,
+    episodes: Count = 5,
+    member: Natural = 0,
+    log_dir: str = "lightning_logs",
 ) -> None:
+    """
+    Args:
+        episodes: How many episodes episodes.gif shows.
+        member: Which seed of a population to film, counting from 0.
+        log_dir: Where the new folder goes.
+    """
     agent.task.require_source()
     if member >= agent.seeds:
         raise UsageError(f"there is no member {member} among {agent.seeds} seed(s)")
-    folder = folders.create(log_dir, "record") / "media"
+    folder = files.new_version(log_dir, "record") / "media"
     gifs = RecordGif(("episodes", "episode", "versus_random"), episodes, member=member)
     try:
         for maker in (PlotProbabilities(member=member), gifs):
@@ -70,16 +75,16 @@ def _record(
     print(f"Files: {folder}")
 
 
-def _load(
-    command: str, description: str, flags: dict[str, Flag], argv: Sequence[str]
-) -> tuple[Any, dict[str, Any]]:
-    parser = Parser(f"rl-lightning {command} CKPT [--flag VALUE ...]", description)
-    parser.add_argument("checkpoint", help="A checkpoint, or a run folder for its best.ckpt.")
-    parser.add_flags("flags", flags | LOADING)
-    options = parser.typed(argv)
-    path = Path(options.pop("checkpoint")).expanduser()
-    path = path / "checkpoints/best.ckpt" if path.is_dir() else path
-    given = {name: options.pop(name) for name in LOADING.keys() & options}
-    if "algorithm" in given:
-        return algorithms.find(given.pop("algorithm")).load_from_checkpoint(path, **given), options
-    return algorithms.load(path, **given), options
+def _command(function: Callable[..., None], name: str, summary: str, argv: Sequence[str]) -> None:
+    usage = f"rl-lightning {name} CKPT [--flag VALUE ...]"
+    parser = Parser(usage, f"{summary} CKPT may be a run folder, for its best.ckpt.")
+    parser.add_flags("flags", flags_of(function) | LOADING)
+    with console.tidy():
+        options = parser.typed(Words.of(argv), "checkpoint")
+        if "checkpoint" not in options:
+            raise UsageError(f"name a checkpoint: {usage}")
+        path = Path(options.pop("checkpoint")).expanduser()
+        path = path / "checkpoints/best.ckpt" if path.is_dir() else path
+        given = {name: options.pop(name) for name in LOADING.keys() & options}
+        own = "algorithm" in given and algorithms.find(given.pop("algorithm"))
+        function((own.load_from_checkpoint if own else algorithms.load)(path, **given), **options)

@@ -15,13 +15,13 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rl_lightning import callbacks as ours
-from rl_lightning import files, user_code
+from rl_lightning import files, quiet, user_code
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks.media_callback import MediaCallback
-from rl_lightning.cli import config, folders, summary
+from rl_lightning.cli import config, summary
 from rl_lightning.cli.flags import ONLY_IN_PYTHON, require_known
 from rl_lightning.core import checkpoint, trainer_options
-from rl_lightning.core.settings import Count, NonNegative, Number
+from rl_lightning.core.settings import Count, NonNegative, Number, checking
 from rl_lightning.rewards.text import anchor
 from rl_lightning.training import plan
 from rl_lightning.types import UsageError
@@ -37,6 +37,7 @@ SET_BY_THE_RUN = {
 
 
 class Run:
+    @checking
     def __init__(
         self,
         *,
@@ -73,11 +74,11 @@ class Run:
 
     def settle(self, agent: Algorithm, earlier: plan.Plan | None = None) -> str:
         """Make the choices left to "auto". Returns YAML that repeats the run, less any code."""
-        device = plan.device(self.accelerator, agent)
-        hardware = torch.device("cuda" if device == "gpu" else "cpu")
         agent.expected_steps = self.expected_steps if self.stop_when_solved else None
+        device = plan.device(self.accelerator, work := agent.workload())
+        hardware = torch.device("cuda" if device == "gpu" else "cpu")
         settings = {k: v for k, v in agent.arguments.items() if k not in ONLY_IN_PYTHON or v}
-        chosen = plan.choose(agent, hardware, earlier)._asdict()
+        chosen = plan.choose(work, hardware, earlier)._asdict()
         settings |= {name: chosen[name] for name in chosen.keys() & settings}
         if isinstance(settings.get("reward"), str):
             settings["reward"] = anchor(settings["reward"])
@@ -98,14 +99,15 @@ class Run:
     ) -> Path:
         """Train, and return the run's folder. Nothing is written until every setting has passed."""
         callbacks = self._callbacks(agent, extra)
-        trainer = self._trainer(plan.device(self.accelerator, agent), callbacks)
+        trainer = self._trainer(plan.device(self.accelerator, agent.workload()), callbacks)
         trainer_options.check(trainer)
-        plan.require_room_for_data(agent, trainer.strategy.root_device)
+        device = trainer.strategy.root_device
+        plan.require_room_for_data(agent.task, agent.memory_needed(), agent.seeds, device)
         last, steps, earlier = _resumed_from(resume, agent) if resume else (None, 0, None)
         text = self.settle(agent, earlier)
         if resume:
-            checkpoint.write_whole(resume / "config.yaml", lambda file: file.write(text.encode()))
-        folder = resume or folders.create(self.log_dir, name, {"config.yaml": text})
+            files.write_text(resume / "config.yaml", text)
+        folder = resume or files.new_version(self.log_dir, name, {"config.yaml": text})
         solved = next((c for c in callbacks if isinstance(c, ours.StopWhenSolved)), None)
         with contextlib.nullcontext() if resume else files.only_writer(folder):
             print(summary.opening(agent, source, solved), flush=True)
@@ -143,14 +145,10 @@ class Run:
         return [*chosen, ours.Checkpoints(every_seconds=self.checkpoint_seconds)]
 
     def _trainer(self, device: str, callbacks: list[Callback]) -> Trainer:
-        options: dict[str, Any] = {
-            "devices": 1,
-            "max_epochs": -1,
-            "enable_model_summary": False,
-        } | self.trainer
-        options["enable_checkpointing"] = any(isinstance(c, Checkpoint) for c in callbacks)
+        has_own = any(isinstance(callback, Checkpoint) for callback in callbacks)
+        options = {"enable_progress_bar": True, "enable_checkpointing": has_own} | self.trainer
         try:
-            return Trainer(accelerator=device, callbacks=callbacks, logger=False, **options)
+            return quiet.trainer(accelerator=device, callbacks=callbacks, **options)
         except (MisconfigurationException, TypeError, ValueError) as error:
             raise UsageError(f"the Trainer refuses {self.trainer}: {error}") from None
 
@@ -160,7 +158,7 @@ def _resumed_from(folder: Path, agent: Algorithm) -> tuple[Path | None, int, pla
     last, best = folder / "checkpoints/last.ckpt", folder / "checkpoints/best.ckpt"
     if last.exists():
         saved = checkpoint.read(last, mmap=True)[checkpoint.KEY]
-        checkpoint.require_same_run(agent, saved)
+        agent.require_same_run(saved)
         return last, saved["env_steps"], plan.Plan(**saved["training"]["plan"])
     if best.exists() or (folder / "summary.json").exists():
         raise UsageError(

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rl_lightning import files
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks import StopWhenSolved
-from rl_lightning.core import checkpoint
 
 
 def opening(agent: Algorithm, source: str, solved: StopWhenSolved | None) -> str:
@@ -39,7 +39,11 @@ def closing(agent: Algorithm, solved: StopWhenSolved | None, folder: Path) -> st
         "last_return": last_returns.tolist(),
     }
     text = json.dumps(summary, indent=2) + "\n"
-    checkpoint.write_whole(folder / "summary.json", lambda file: file.write(text.encode()))
+    files.write_text(folder / "summary.json", text)
+    final = {"final/best_return": np.median(returns), "final/last_return": np.median(last_returns)}
+    for logger in agent.trainer.loggers:
+        logger.log_metrics(final, agent.env_steps)
+        logger.finalize("success")
     steps = [n for n in solved_at if n is not None]
     if not solved:
         result = f"Trained for {agent.env_steps:,} steps"

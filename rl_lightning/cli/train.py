@@ -1,9 +1,10 @@
 """`main`, which turns any algorithm into a script, and `rl-lightning train`."""
 
+import atexit
 import contextlib
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,20 @@ from lightning import Callback
 from rl_lightning import algorithms, files, recipes
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.cli import config, console
-from rl_lightning.cli.flags import ONLY_IN_PYTHON, Flag, Parser, flags_of, layered, require_known
+from rl_lightning.cli.flags import (
+    ONLY_IN_PYTHON,
+    PRINT_CONFIG,
+    Flag,
+    Parser,
+    Words,
+    flags_of,
+    layered,
+    require_known,
+)
 from rl_lightning.cli.run import Run
-from rl_lightning.core.settings import checked, fitted
+from rl_lightning.core.settings import fitted
 from rl_lightning.recipes import Recipe
 from rl_lightning.types import UsageError
-
-# A script has by now imported some 400,000 objects that live as long as it does. Looking through
-# them for garbage, above all at exit, would take a fifth of a short run.
-gc.freeze()
 
 SOURCES = {
     "config": Flag(None, "A YAML file of these settings. It replaces the tuned recipe."),
@@ -55,23 +61,23 @@ def main(
     argv = sys.argv[1:] if argv is None else argv
     with console.tidy():
         command = [sys.executable, str(script)]
-        return _train(algorithm, argv, defaults, recipe, callbacks, name, command)
+        return _train(algorithm, Words.of(argv), defaults, recipe, callbacks, name, command)
 
 
 def train(argv: Sequence[str]) -> None:
     """`rl-lightning train ALGO ENV [flags]`."""
     with console.tidy():
-        words = [word for word in argv[:2] if not word.startswith("-")]
-        wants_help = bool({"-h", "--help"} & set(argv))
-        if list(argv[:2]) != words or len(words) < 2:
-            if not wants_help:
+        words = Words.of(argv)
+        if len(words.leading) < 2:
+            if "help" not in words.flags:
                 raise UsageError("name an algorithm and an env: rl-lightning train dqn CartPole-v1")
-            algorithm = algorithms.find(argv[0] if words == argv[:1] else "dqn")
-            _parser(algorithm, {}, "rl-lightning train ALGO ENV").typed(["--help"])
-        algorithm, env = algorithms.find(words[0]), words[1]
+            algorithm = algorithms.find(words.leading[0] if words.leading else "dqn")
+            _parser(algorithm, {}, "rl-lightning train ALGO ENV").typed(words)
+        named, env, *rest = words.leading
+        algorithm, words = algorithms.find(named), Words(rest, {"env": [env]} | words.flags)
         name = f"{algorithm.__name__.lower()}_{env.rpartition(':')[2]}"
-        recipe, command = recipes.find(algorithm, env), ["rl-lightning", "train", *words]
-        _train(algorithm, [f"--env={env}", *argv[2:]], {}, recipe, (), name, command, reward="env")
+        recipe, command = recipes.find(algorithm, env), ["rl-lightning", "train", named, env]
+        _train(algorithm, words, {}, recipe, (), name, command, reward="env")
 
 
 def _parser(algorithm: type[Algorithm], tuned: dict[str, Any], command: str) -> Parser:
@@ -84,14 +90,13 @@ def _parser(algorithm: type[Algorithm], tuned: dict[str, Any], command: str) -> 
     )
     parser.add_flags("the flags that matter most", flags, MAIN_FLAGS)
     parser.add_flags(algorithm.__name__, flags, own)
-    parser.add_flags("the run", flags)
-    parser.add_argument("--print_config", action="store_true", help="Print the settings and exit.")
+    parser.add_flags("the run", flags | PRINT_CONFIG)
     return parser
 
 
 def _train(
     algorithm: type[Algorithm],
-    argv: Sequence[str],
+    words: Words,
     defaults: dict[str, Any],
     recipe: Recipe | None,
     callbacks: Sequence[Callback],
@@ -105,7 +110,7 @@ def _train(
     defaults = ({"env": recipe.env} if recipe else {}) | defaults
     usage = " ".join([Path(command[0]).name, *command[1:]])
     parser = _parser(algorithm, defaults | of_recipe({}), usage)
-    given = parser.typed(argv)
+    given = parser.typed(words)
     file, resume, accept_edits = (given.pop(key, None) for key in SOURCES)
     only_print = given.pop("print_config", None)
     if resume:
@@ -120,7 +125,7 @@ def _train(
         tuned = of_recipe(given)
         source = f"the recipe {recipes.name_of(recipe)}" if recipe else "no recipe"
         if file:
-            known = {*parser.names, *ONLY_IN_PYTHON} - SOURCES.keys()
+            known = {*parser.names, *ONLY_IN_PYTHON} - {*SOURCES, *PRINT_CONFIG}
             in_python = (
                 defaults,
                 tuned,
@@ -132,7 +137,7 @@ def _train(
                 tuned["compile"] = "auto"  # which goes on as it did, on a machine that can
         settings = layered(defaults, tuned, given)
         options = {key: settings.pop(key) for key in flags_of(Run).keys() & settings}
-        run = Run(**checked(Run.__init__, (), options).kwargs)
+        run = Run(**options)
         if "env" in parser.names and settings.get("env") is None:
             raise UsageError("name an environment with --env")
         agent = algorithm(**settings)
@@ -140,8 +145,20 @@ def _train(
         if only_print:
             print(run.settle(agent), end="")
         else:
-            run.fit(agent, name, callbacks, resume, command, source)
+            with _imports_left_alone():
+                run.fit(agent, name, callbacks, resume, command, source)
     return agent
+
+
+@contextlib.contextmanager
+def _imports_left_alone() -> Iterator[None]:
+    """Looking through 400,000 imported objects for garbage would take a fifth of a short run."""
+    atexit.register(gc.freeze)  # above all at exit
+    with contextlib.ExitStack() as undo:
+        if not gc.get_freeze_count():
+            undo.callback(gc.unfreeze)
+            gc.freeze()
+        yield
 
 
 def read_config(file: str | Path, algorithm: type[Algorithm], known: set[str]) -> dict[str, Any]:

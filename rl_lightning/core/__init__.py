@@ -1,1 +1,1 @@
-"""What you subclass: `Algorithm` and its three kinds; settings, checkpoints and export."""
+"""What you subclass: `Algorithm` and its three kinds. Also settings, checkpoints and export."""

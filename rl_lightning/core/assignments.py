@@ -2,14 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Collection
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from torch import nn
 from torch.optim import Optimizer
 
+from rl_lightning import rewards
 from rl_lightning.core.settings import fitted
+from rl_lightning.core.stored import PLAIN, readable
+from rl_lightning.data.pay import try_reward
 from rl_lightning.engine.authors import is_ours
 from rl_lightning.types import UsageError
 
@@ -37,8 +40,45 @@ def is_setting(value: Any) -> bool:
     return not isinstance(value, Optimizer | nn.Module | gym.Env)
 
 
-def admitted(agent: Any, name: str, value: Any, fixed: Collection[str]) -> Any:
-    """The value to assign, or an error if it would be passed over. `fixed` can't change now."""
+def note(agent: Any, **facts: Any) -> None:
+    """Fill in `hparams`, and overrule the constructors' arguments with these `facts`."""
+    for name, value in agent.settings.items():
+        agent.hparams.setdefault(name, readable(value))
+    for noted in (vars(agent), agent.settings, agent.arguments, agent.hparams):
+        noted.update({name: value for name, value in facts.items() if name in noted})
+    cls: type = type(agent)
+    names = agent.settings.keys() & {*_built_in_hints(cls), *vars(agent)}
+    agent._hparams_seen = {name: agent.hparams[name] for name in names}
+
+
+def follow_hparams(agent: Any) -> None:
+    """`agent.hparams.lr = x` means `agent.lr = x`."""
+    if not agent._hparams_seen.items() <= agent.hparams.items():
+        for name, before in list(agent._hparams_seen.items()):
+            if agent.hparams.setdefault(name, before) is not before:
+                setattr(agent, name, agent.hparams[name])
+
+
+def assign(agent: Any, name: str, value: Any) -> None:
+    value, session = _admitted(agent, name, value), vars(agent).get("session")
+    if name == "reward":
+        value = try_reward(rewards.resolve(value), agent.task, agent.actions)
+    if session and name == "lr":
+        session.rates.rescale(agent.lr, value)
+    take_on(agent, name, value)
+    if session:
+        session.follow(agent.workload())
+
+
+def take_on(agent: Any, name: str, value: Any) -> None:
+    if type(value) in PLAIN or isinstance(value, np.number):
+        agent.assigned[name] = value if type(value) in PLAIN else value.item()
+    nn.Module.__setattr__(agent, name, value)
+    agent.hparams[name] = agent._hparams_seen[name] = readable(value)
+
+
+def _admitted(agent: Any, name: str, value: Any) -> Any:
+    """The value to assign, or an error if it would be passed over."""
     cls: type = type(agent)
     hints = _built_in_hints(cls)
     if name not in hints and hasattr(agent, name):
@@ -47,7 +87,7 @@ def admitted(agent: Any, name: str, value: Any, fixed: Collection[str]) -> Any:
         raise UsageError(
             f"{name} can't be assigned, as the agent was built with it; give it to the constructor"
         )
-    if name in fixed:
+    if name in agent.fixed_settings():
         way_out = "let a term read a weight that you change" if name == "reward" else "start anew"
         raise UsageError(
             f"{name} can't be assigned once training has begun, as the steps that are stored and "

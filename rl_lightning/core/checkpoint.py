@@ -8,7 +8,7 @@ import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import gymnasium as gym
 import lightning
@@ -19,12 +19,10 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from rl_lightning import rewards
 from rl_lightning.core import fingerprint, formats
 from rl_lightning.core.formats import FORMAT
-from rl_lightning.core.stored import NotStored, changes, from_stored, plain, to_stored
+from rl_lightning.core.stored import NotStored, changes, from_stored, to_stored
 from rl_lightning.envs.task import Task
-from rl_lightning.types import UsageError, WriteError
-
-if TYPE_CHECKING:
-    from rl_lightning.core.agent import Agent
+from rl_lightning.files import write_whole
+from rl_lightning.types import UsageError
 
 KEY = "rl_lightning"
 
@@ -42,38 +40,17 @@ MAY_CHANGE = {
 ONLY_FOR_TRAINING = {"env", "env_kwargs", "reward", "optimizer"}
 
 
-def header(agent: "Agent") -> dict[str, Any]:
-    arguments, settings = to_stored(agent.arguments), plain(agent.settings)
-    settings |= {"env": agent.task.name, "reward": str(agent.reward)}
-    if "reward" in arguments:
-        arguments["reward"] = _stored_reward(agent)
-    return {
-        "format": FORMAT,
-        "algorithm": type(agent).__name__,
-        "built_in": type(agent).__module__.startswith("rl_lightning."),
-        "arguments": arguments,  # with defaults, so that a later default changes no stored agent
-        "settings": settings,
-        "assigned": to_stored(agent.assigned),
-        "task": agent.task.describe(),
-        "env_steps": agent.env_steps,
-    }
-
-
-def _stored_reward(agent: "Agent") -> Any:
+def stored_reward(reward: rewards.Reward | NotStored) -> Any:
     """Text, if the reward is made of built-in terms alone."""
-    if isinstance(agent.reward, rewards.Reward) and rewards.builtin.is_built_in(agent.reward):
-        return str(agent.reward)
-    return to_stored(NotStored(str(agent.reward)))
+    if isinstance(reward, rewards.Reward) and rewards.builtin.is_built_in(reward):
+        return str(reward)
+    return to_stored(NotStored(str(reward)))
 
 
-def weights_only(agent: "Agent", weights: dict[str, torch.Tensor]) -> dict[str, Any]:
+def save_weights(header: dict[str, Any], weights: dict[str, torch.Tensor], file: IO[bytes]) -> None:
     """A small checkpoint that predicts, but can't be resumed."""
-    version = {"pytorch-lightning_version": lightning.__version__}
-    return {
-        "state_dict": {name: x.cpu() for name, x in weights.items()},
-        KEY: header(agent),
-        **version,
-    }
+    contents = {"state_dict": {name: x.cpu() for name, x in weights.items()}, KEY: header}
+    save(contents | {"pytorch-lightning_version": lightning.__version__}, file)
 
 
 def read(path: str | Path, mmap: bool = False) -> dict[str, Any]:
@@ -126,11 +103,13 @@ def require_ours(checkpoint: Any, name: str = "the checkpoint") -> dict[str, Any
     return saved
 
 
-def rebuild(cls: type["Agent"], checkpoint: dict[str, Any], given: dict[str, Any]) -> Any:
-    """The agent that a checkpoint holds. Only `given` arguments can name code to run."""
-    saved = checkpoint[KEY]
+def require_class(saved: dict[str, Any], cls: type) -> None:
     if saved["algorithm"] not in [parent.__name__ for parent in cls.__mro__]:
         raise UsageError(f"the checkpoint holds a {saved['algorithm']}, not a {cls.__name__}")
+
+
+def blueprint(saved: dict[str, Any], given: dict[str, Any]) -> tuple[Task, dict[str, Any]]:
+    """The task and arguments of a saved agent. Only `given` arguments can name code to run."""
     arguments = {name: from_stored(value) for name, value in saved["arguments"].items()}
     if isinstance(arguments.get("reward"), str):
         arguments["reward"] = str(rewards.parse(arguments["reward"], files=False))
@@ -142,26 +121,17 @@ def rebuild(cls: type["Agent"], checkpoint: dict[str, Any], given: dict[str, Any
     kwargs = arguments.get("env_kwargs") or {}
     task = Task.rebuild(saved["task"], None if isinstance(kwargs, NotStored) else kwargs)
     if given.keys() & {"env", "env_kwargs", "max_episode_steps"}:
-        task = _given_task(task, arguments | given, "env" in given, saved["task"]["is_id"])
-    agent = cls.on_task(task, arguments | given)
-    try:
-        agent.load_state_dict(checkpoint["state_dict"])
-    except RuntimeError as error:
-        raise UsageError(
-            f"the checkpoint's weights don't fit this {cls.__name__}: {error}"
-        ) from None
-    agent.reach(saved["env_steps"])
-    agent.reassign({k: x for k, x in from_stored(saved["assigned"]).items() if k not in given})
-    return agent
+        task = _given_task(task, arguments | given, "env" in given, saved["task"]["id"])
+    return task, arguments | given
 
 
-def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, is_id: bool) -> Task:
+def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, env_id: Any) -> Task:
     kwargs = arguments.get("env_kwargs")
     if isinstance(kwargs, NotStored):
         raise UsageError(f"env_kwargs held your own code or data ({kwargs.name}); pass them again")
     env = arguments["env"]
     if not has_env:
-        env = stored.name if is_id and stored.name in gym.registry else stored.require_source()
+        env = env_id if env_id in gym.registry else stored.require_source()
     task = Task.of(env, kwargs, arguments.get("max_episode_steps"))
     for space in ("observation_space", "action_space"):
         if task.describe()[space] != stored.describe()[space]:
@@ -172,11 +142,21 @@ def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, is_id: b
     return task
 
 
-def require_same_run(agent: "Agent", saved: dict[str, Any]) -> None:
-    """Refuse to resume with a change that the saved state can't follow."""
+def require_given_again(arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if isinstance(value, NotStored) and name != "env":
+            raise UsageError(
+                f"this agent's {name} was your own code or data ({value.name}), which "
+                f"checkpoints don't hold; to train it, pass {name}= when you load it"
+            )
+
+
+def require_same_run(
+    saved: dict[str, Any], now: dict[str, Any], code: fingerprint.Fingerprint | None
+) -> None:
+    """Refuse to resume with a change that the saved state can't follow. No `code`: any will do."""
     if "training" not in saved:
         raise UsageError("this checkpoint holds weights only; resume from last.ckpt")
-    now = header(agent)
     before, after = (h["settings"] | {"algorithm": h["algorithm"]} for h in (saved, now))
     before, after = before | saved["task"], after | now["task"]
     before["tensor_env"] = saved["training"]["plan"]["tensor_env"]
@@ -194,7 +174,7 @@ def require_same_run(agent: "Agent", saved: dict[str, Any]) -> None:
             f"can't resume with changed settings: {'; '.join(changed)}. "
             f"Only these may change: {', '.join(sorted(MAY_CHANGE))}"
         )
-    if not agent.accept_edits and (edited := fingerprint.edits(saved["code"], agent.original_code)):
+    if edited := fingerprint.edits(saved["code"], code or {}):
         raise UsageError(
             f"can't resume, as this has been edited since the checkpoint: {'; '.join(edited)}. "
             "Put it back or, to mix the two versions in one run, give --accept_edits true (in "
@@ -202,35 +182,20 @@ def require_same_run(agent: "Agent", saved: dict[str, Any]) -> None:
         )
 
 
-def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """Replace `path` in one step, or raise and leave what was there."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
-        cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise WriteError(
-            f"could not write {path}; any earlier one is unchanged: {cause}"
-        ) from error
-    finally:
-        if partial.is_file():
-            partial.unlink()
-
-
 class SafeCheckpointIO(TorchCheckpointIO):
     """Lightning's own writer isn't atomic across file systems, and can swallow a failure."""
+
+    def __init__(self, on_saving: Callable[[], object] = tuple) -> None:
+        self.on_saving = on_saving
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
+        self.on_saving()
         if "file" not in get_filesystem(path).protocol:
-            return super().save_checkpoint(checkpoint, path, storage_options)
-        return write_whole(Path(path), lambda file: save(checkpoint, file))
+            super().save_checkpoint(checkpoint, path, storage_options)
+        else:
+            write_whole(Path(path), lambda file: save(checkpoint, file))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read(path)

@@ -1,13 +1,12 @@
 """A trained policy as a plain `nn.Module`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, fx, nn
 
-if TYPE_CHECKING:
-    from rl_lightning.core.agent import Agent
+from rl_lightning.envs.task import Task
 
 
 class Policy(nn.Module):
@@ -17,36 +16,36 @@ class Policy(nn.Module):
     makes them.
     """
 
-    def __init__(self, network: nn.Module, obs_axes: int, obs_size: int) -> None:
+    def __init__(self, network: nn.Module, obs_axes: int, example: Tensor) -> None:
         super().__init__()
-        self.network, self.obs_axes, self.obs_size = network, obs_axes, obs_size
+        self.network, self.obs_axes = network, obs_axes
+        self.obs_size, self.obs_dtype = example.shape[1], example.dtype
 
     def forward(self, obs: Tensor) -> Tensor:
-        action = self.network(obs.reshape(-1, self.obs_size).float())
+        action = self.network(obs.reshape(-1, self.obs_size).to(self.obs_dtype))
         return action.reshape(obs.shape[: obs.ndim - self.obs_axes] + action.shape[1:])
 
 
 class _Greedy(nn.Module):
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: nn.Module, greedy: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.agent = agent
+        self.agent, self.greedy = agent, greedy
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.agent.actions(self.agent.act(self.agent.obs_scaling(obs), explore=False))
+        return self.greedy(obs)
 
 
-def export(agent: "Agent") -> Policy:
-    """Trace the greedy `act` of a CPU agent, keeping only the weights that it uses."""
-    example = torch.zeros(2, agent.obs_size)
+def export(module: nn.Module, greedy: Callable[[Tensor], Tensor], task: Task) -> Policy:
+    """Trace a CPU module's policy for raw observations `[B, D]`, keeping the weights it uses."""
+    example = torch.zeros(2, task.obs_size, dtype=torch.promote_types(task.obs_dtype, torch.float))
     program = torch.export.export(
-        _Greedy(agent), (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+        _Greedy(module, greedy), (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
     )
     traced = program.module(check_guards=False)
     graph = fx.Graph()
     graph.output(graph.graph_copy(traced.graph, {})[0])  # type: ignore[index]
-    module = fx.GraphModule(traced, graph)
+    used = fx.GraphModule(traced, graph)
     graph.eliminate_dead_code()
-    module = fx.GraphModule(module, graph)
-    space = agent.task.observation_space
+    space = task.observation_space
     obs_axes = len(space.shape) if isinstance(space, spaces.Box) else 1
-    return Policy(module, obs_axes, agent.obs_size).requires_grad_(False).eval()
+    return Policy(fx.GraphModule(used, graph), obs_axes, example).requires_grad_(False).eval()

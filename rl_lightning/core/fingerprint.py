@@ -17,7 +17,7 @@ import itertools
 import numbers
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -25,7 +25,9 @@ import gymnasium as gym
 import numpy as np
 from torch import Tensor, nn
 
+from rl_lightning.core.stored import ABSENT, plain
 from rl_lightning.engine.authors import is_ours, is_users
+from rl_lightning.envs.task import Task
 
 Fingerprint = dict[str, dict[str, str]]
 """For the reward, the env and the algorithm: a digest of each function and value, by its name."""
@@ -47,8 +49,16 @@ BY_THEIR_TEXT = (
 VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 
 
-def fingerprint(parts: Mapping[str, Iterable[Any]]) -> Fingerprint:
-    return {name: _Reader(list(roots)).digests for name, roots in parts.items()}
+def of_run(reward: Any, task: Task, cls: type, settings: dict[str, Any]) -> Fingerprint:
+    elsewhere = {"env", "env_kwargs", "reward"}
+    objects = [x for k, x in settings.items() if k not in elsewhere and ABSENT in str(plain(x))]
+    terms = getattr(reward, "weights", ())  # a loaded agent may only know its reward's name
+    parts = {
+        "reward": [x for part in terms for x in (part.function, part.is_potential)],
+        "env": task.code(),
+        "algorithm": [parent for parent in cls.__mro__ if is_users(parent.__module__)] + objects,
+    }
+    return {name: _Reader(roots).digests for name, roots in parts.items()}
 
 
 def constant(whole: Fingerprint, before: Fingerprint, after: Fingerprint) -> Fingerprint:

@@ -1,7 +1,15 @@
 """The versions of the stored formats, and how an older file becomes one of today's."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from torch import Tensor
+
+from rl_lightning.envs import spaces
 from rl_lightning.envs.thresholds import applies_to_id
 
 FORMAT = 2
@@ -11,22 +19,54 @@ def upgrade_checkpoint(contents: dict[str, Any], saved: dict[str, Any]) -> None:
     """In place. `saved` is our entry in Lightning's `contents`."""
     if saved["format"] == FORMAT:
         return
-    settings, task = saved["settings"], saved["task"]
-    saved |= {"format": FORMAT, "assigned": {}}
-    if task["is_id"] and not applies_to_id(
-        task["name"], settings["env_kwargs"], task["time_limit"]
-    ):
+    settings, task, training = saved["settings"], saved["task"], saved.get("training")
+    saved |= {"format": FORMAT, "assigned": {}, "identity": {}}
+    task["id"] = _with_version(task["name"]) if task.pop("is_id") else None
+    if task["id"] and not applies_to_id(task["id"], settings["env_kwargs"], task["time_limit"]):
         task["threshold"] = None
+
+    space, seeds = spaces.rebuild(task["observation_space"]), settings["seeds"]
+    centre, scale = _scaling(space, settings["obs_scale"], settings["obs_centre"])
+    one = {"obs_scaling.centre": centre[None], "obs_scaling.scale": scale[None]}
+    each = {name: x.repeat(seeds, 1, 1) for name, x in one.items()} if seeds > 1 else one
+    contents["state_dict"] = {**each, **contents["state_dict"]}
     for key, state in contents.get("callbacks", {}).items():
         if key.startswith("StopWhenSolved"):  # with nothing confirmed, it checks each verdict again
             state |= {"attempts": [0] * len(state["solved_at"]), "played": 0, "confirmed": None}
-    if training := saved.get("training"):
+        for *_, weights in state["snapshots"] if key.startswith("RecordGif") else ():
+            weights |= one
+    if training:
         saved["code"] = {}
+        if training["best"]["weights"]:
+            training["best"]["weights"] |= each
         _upgrade_training(training, settings, task["time_limit"])
+        if replay := training["data"].get("replay"):
+            _upgrade_replay(replay, settings["gamma"], centre, scale, spaces.flat_dtype(space))
+
+
+def _with_version(name: str) -> str:
+    if ":" in name or name in gym.registry:
+        return name
+    namespace, base, version = parse_env_id(name)
+    return get_env_id(
+        namespace, base, find_highest_version(namespace, base) if version is None else version
+    )
+
+
+def _scaling(space: gym.Space, scale: Any, centre: Any) -> tuple[Tensor, Tensor]:
+    """Format 1 kept the words. "auto" trusted declared bounds that were far from unit size."""
+    low, high = spaces.bounds(space)
+    known = (low > -1e9) & (high < 1e9) & (low < high) & isinstance(scale, str)
+    if scale == "auto":
+        known &= (high / 2 - low / 2 < 0.5) | (np.maximum(-low, high) > 32)
+    low, high = np.where(known, low, -1), np.where(known, high, 1)
+    scale = scale if isinstance(scale, list) else (high - low) / 2
+    centre = (high + low) / 2 if centre is None else centre
+    return torch.tensor(centre).float(), torch.tensor(scale).float()
 
 
 def _upgrade_training(training: dict[str, Any], settings: dict[str, Any], time_limit: int) -> None:
-    training |= {"groups": None, "requires_grad": {}}
+    training |= {"groups": None, "requires_grad": {}, "in_eval": []}
     decay, schedulers = settings["lr_decay_steps"], training.pop("schedulers")
     budgets = [settings["total_steps"], (settings["total_episodes"] or 0) * time_limit]
     training["rates"] = {
@@ -38,8 +78,45 @@ def _upgrade_training(training: dict[str, Any], settings: dict[str, Any], time_l
     episodes = training["data"]["collector"]["episodes"]
     total, at_start = episodes.pop("total"), episodes.pop("at_start")
     episodes |= {"steps": total[..., 0].sum(-1), "so_far": total - at_start}
-    if replay := training["data"].get("replay"):
-        replay["rows"] = [[own] for own in replay["rows"]]
+
+
+def _upgrade_replay(
+    replay: dict[str, Any], gamma: float, centre: Tensor, scale: Tensor, dtype: np.dtype
+) -> None:
+    """A row was scaled, paid and stretched over n steps already, so it is joined to no other.
+
+    Its numbers were the discount, obs, action, next obs, reward, terminated and truncated. The
+    newest n - 1 steps of each env could still grow, and `recent` held them as single steps.
+    """
+    rows, recent, size = replay.pop("rows"), replay.pop("recent"), len(centre)
+    single = torch.nn.functional.pad(recent.transpose(0, 1).flatten(1, 2), (1, 0), value=gamma)
+    count = min(single.shape[1], int(replay["added"]))
+    places = (replay["added"] + torch.arange(-count, 0)) % max(1, rows.shape[1])
+    rows[:, places] = single[:, single.shape[1] - count :]
+    last = torch.ones(rows.shape[:2], dtype=torch.bool)
+    last[:, places] = rows[:, places, -2:].any(-1)
+    widths = [1, size, rows.shape[-1] - 2 * size - 4, size, 1, 1, 1]
+    names = ("discount", "obs", "action", "next_obs", "paid", "terminated", "truncated")
+    columns = dict(zip(names, rows.split(widths, -1)))
+    for name in ("obs", "next_obs"):
+        columns[name].mul_(scale).add_(centre)
+        if dtype == np.uint8:
+            columns[name].round_().clamp_(0, 255)
+    columns |= {"last": last, "reward": torch.full(last.shape, np.nan)}  # the env's wasn't kept
+    replay["steps"] = [[{k: x[seed] for k, x in columns.items()}] for seed in range(len(rows))]
+
+
+def completed(
+    saved: Mapping[str, Any], built: Mapping[str, Tensor], adopted: Mapping[str, bool], seeds: int
+) -> dict[str, Any]:
+    """Format 1 left out the tensors that torch doesn't save, and building made them again.
+
+    Seeds shared the first one's if a constructor made them (true in `adopted`), else the last's.
+    """
+    lacking = {name: built[name] for name in adopted if name in built and name not in saved}
+    if seeds > 1:
+        lacking = {k: x[0 if adopted[k] else -1].expand_as(x).clone() for k, x in lacking.items()}
+    return {**lacking, **saved} if lacking else saved  # type: ignore[return-value]
 
 
 def upgrade_design(

@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_lightning.core.base import Algorithm
+from rl_lightning.core.algorithm import Algorithm
+from rl_lightning.core.construction import ConstructorCall
 from rl_lightning.core.settings import Count, Fraction, Natural
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import ReplayDataset
 from rl_lightning.data.replay import PrioritizedReplay, Replay
 from rl_lightning.engine import Population
 from rl_lightning.functional import linear_schedule
+from rl_lightning.training.plan import Memory
 from rl_lightning.types import EnvLike, UsageError
 
 
@@ -76,10 +78,10 @@ class OffPolicy(Algorithm):
 
     def fixed_settings(self) -> set[str]:
         fixed = super().fixed_settings()
-        return fixed and fixed | {"gamma"}  # replay holds discounted sums
+        return fixed and fixed | {"gamma"}  # potentials were paid with it
 
-    def _build(self, is_copy: bool) -> None:
-        super()._build(is_copy)
+    def _constructed(self, call: ConstructorCall) -> None:
+        super()._constructed(call)
         if self.actions.continuous:
             self.add_schedule("warming_up", functools.partial(operator.gt, self.learning_starts))
 
@@ -90,18 +92,23 @@ class OffPolicy(Algorithm):
             return torch.where(self.warming_up > 0, 2 * torch.rand_like(action) - 1, action)
         return action
 
-    def memory_needed(self) -> tuple[int, str]:
+    def memory_needed(self) -> Memory:
         sampled = 3 * self.updates_per_block * self.batch_size
         what = f"buffer_size {self.buffer_size:,} and {self.updates_per_block:,} batches a block"
-        return self.buffer_size + sampled, what
+        return Memory(self.buffer_size, sampled, what)
 
     def build_dataset(self, collector: Collector, members: Population) -> ReplayDataset:
-        layout = (collector.envs.shape, self.buffer_size, self.obs_size, self.actions)
-        common = (*layout, self.gamma, self.n_step, self.device)
+        common = (
+            collector.layout,
+            collector.envs.shape,
+            self.buffer_size,
+            self.n_step,
+            self.device,
+        )
         replay = (
             PrioritizedReplay(*common, alpha=self.priority_alpha, beta=self.priority_beta)
             if self.prioritized
             else Replay(*common)
         )
         block = (self.steps_per_block, self.updates_per_block, self.batch_size)
-        return ReplayDataset(collector, replay, *block, self.learning_starts)
+        return ReplayDataset(collector, self.obs_scaling, replay, *block, self.learning_starts)

@@ -5,15 +5,16 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rl_lightning.core.base import Algorithm
+from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.core.settings import Count
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import EpisodeDataset, RolloutDataset
 from rl_lightning.data.pay import Pay
 from rl_lightning.distributions import Categorical, MultiCategorical
-from rl_lightning.engine import Population
+from rl_lightning.engine import Population, modes
 from rl_lightning.networks import CategoricalPolicy, GaussianPolicy
 from rl_lightning.rewards import Reward
+from rl_lightning.training.plan import Memory
 from rl_lightning.types import EnvLike, Rollout, UsageError
 
 
@@ -48,6 +49,28 @@ class PolicyGradient(Algorithm):
             return "Probability", policy.probabilities()
         return super().action_scores(obs)
 
+    def as_they_played(self) -> list[nn.Module]:
+        """The gradient must be of the policy that played: with no dropout or batch statistics."""
+        return [self.actor] if hasattr(self, "actor") else []
+
+    def _for_dataset(
+        self, collector: Collector, members: Population, steps: int
+    ) -> tuple[Any, ...]:
+        prepare = functools.partial(members.call, self.prepare)
+
+        def watch(obs: Tensor) -> None:
+            trained = [p for p in self.parameters() if p.requires_grad]
+            with modes.InEval(modes.unmoved(self._sensitive, trained)):
+                members.call(self._move_statistics, obs)
+
+        has_statistics = self._sensitive and any(list(n.buffers()) for n in self.as_they_played())
+        return collector, self.obs_scaling, steps, prepare, watch if has_statistics else None
+
+    def _move_statistics(self, obs: Tensor) -> None:
+        """So BatchNorm follows the data between blocks, as it can't within one."""
+        for network in self.as_they_played():
+            network(obs)
+
 
 class Episodic(PolicyGradient):
     """One update for each batch of whole episodes, one from each env."""
@@ -63,11 +86,19 @@ class Episodic(PolicyGradient):
     def build_pay(self, reward: Reward) -> Pay:
         return Pay(reward, lambda: self.gamma, bootstraps=False)
 
-    def memory_needed(self) -> tuple[int, str]:
-        return 4 * self.update_size, f"num_envs {self.num_envs:,}"
+    @property
+    def steps_per_block(self) -> int:  # type: ignore[override]
+        return self.num_envs * self.task.time_limit  # at most
+
+    def as_they_played(self) -> list[nn.Module]:
+        """The critic too, or its statistics would take in the padding after each episode."""
+        return super().as_they_played() + ([self.critic] if hasattr(self, "critic") else [])  # type: ignore[list-item]
+
+    def memory_needed(self) -> Memory:
+        return Memory(0, 4 * self.update_size, f"num_envs {self.num_envs:,}")
 
     def build_dataset(self, collector: Collector, members: Population) -> EpisodeDataset:
-        return EpisodeDataset(collector, functools.partial(members.call, self.prepare))
+        return EpisodeDataset(*self._for_dataset(collector, members, 1))
 
 
 class OnPolicy(PolicyGradient):
@@ -99,12 +130,10 @@ class OnPolicy(PolicyGradient):
         self.updates_per_step = epochs * minibatches / self.steps_per_block
         self.update_size = self.steps_per_block // minibatches
 
-    def memory_needed(self) -> tuple[int, str]:
+    def memory_needed(self) -> Memory:
         what = f"rollout_steps {self.rollout_steps:,} x num_envs {self.num_envs:,}"
-        return (3 + self.epochs) * self.steps_per_block, what
+        return Memory(0, (3 + self.epochs) * self.steps_per_block, what)
 
     def build_dataset(self, collector: Collector, members: Population) -> RolloutDataset:
-        prepare = functools.partial(members.call, self.prepare)
-        return RolloutDataset(
-            collector, prepare, self.steps_per_block, self.epochs, self.minibatches
-        )
+        common = self._for_dataset(collector, members, self.steps_per_block)
+        return RolloutDataset(*common, epochs=self.epochs, minibatches=self.minibatches)

@@ -4,20 +4,25 @@ An argument annotated with one of these types is checked before `__init__` runs,
 """
 
 import contextlib
+import functools
 import inspect
 import math
+import os
 import sys
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
 from rl_lightning.core.stored import NotStored
 from rl_lightning.types import UsageError
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -35,17 +40,54 @@ Positive = Annotated[float, Within("a number above 0", TINY)]
 NonNegative = Annotated[float, Within("a number, 0 or more", 0)]
 Fraction = Annotated[float, Within("a number from 0 to 1", 0, 1)]
 Rate = Annotated[float, Within("a number above 0, at most 1", TINY, 1)]
+Seeds = Annotated[int, Within("a whole number from 1 to 65,536", 1, 2**16)]
+
+
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """With annotations that were written as text worked out, where their names can be found."""
+    signature, scope = inspect.signature(function), inspect.unwrap(function).__globals__
+    parameters = list(signature.parameters.values())
+    for i, parameter in enumerate(parameters):
+        if isinstance(parameter.annotation, str):
+            holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+            with contextlib.suppress(NameError):
+                hints = typing.get_type_hints(holder, scope, include_extras=True)
+                parameters[i] = parameter.replace(annotation=hints["it"])
+    return signature.replace(parameters=parameters)
+
+
+def constructors(cls: type) -> Iterator[Callable[..., None]]:
+    """Its own, and that of each parent to which it passes `**kwargs`."""
+    for init in (vars(parent)["__init__"] for parent in cls.__mro__ if "__init__" in vars(parent)):
+        yield init
+        if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(init).parameters.values()):
+            return
+
+
+def global_seed() -> int:
+    """That of Lightning's `seed_everything`, or 0."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
 def checked(
-    init: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> inspect.BoundArguments:
-    """Bind a call of `init`, with each value checked against its annotation."""
-    signature = inspect.signature(init)
-    bound = signature.bind(None, *args, **kwargs)
+    """Bind a call, with each value checked against its annotation."""
+    bound = (signature := signature_of(function)).bind(*args, **kwargs)
     for name, value in bound.arguments.items():
         bound.arguments[name] = fitted(name, value, signature.parameters[name].annotation)
     return bound
+
+
+def checking(function: Callable[P, R]) -> Callable[P, R]:
+    """The same function, with its arguments checked as a constructor's are."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = checked(function, args, kwargs)
+        return function(*bound.args, **bound.kwargs)
+
+    return wrapper
 
 
 def fitted(name: str, value: Any, hint: Any) -> Any:
@@ -54,46 +96,6 @@ def fitted(name: str, value: Any, hint: Any) -> Any:
         return value if isinstance(value, NotStored) else _fit(value, hint)
     except ValueError as expected:
         raise UsageError(f"{name} must be {expected}, not {value!r}") from None
-
-
-class ConstructorCall:
-    """The arguments of one construction, gathered as it passes from subclass to base."""
-
-    def __init__(self) -> None:
-        self.settings: dict[str, Any] = {}
-        self.arguments: dict[str, Any] = {}
-        self.has_begun = False
-        self.reachable = True  # has every constructor so far passed on its **kwargs?
-
-    def note(self, bound: inspect.BoundArguments) -> None:
-        # What a subclass passes to its parent by itself is no argument of the subclass.
-        fixed = _by_name(bound).keys() if self.has_begun else ()
-        self.has_begun = True
-        bound.apply_defaults()
-        for name, value in _by_name(bound).items():
-            if name not in self.settings and name not in fixed and self.reachable:
-                self.arguments[name] = value
-            self.settings.setdefault(name, value)
-        for name, parameter in bound.signature.parameters.items():
-            # What came through a subclass's **kwargs meets its annotation only here.
-            for noted in (self.settings, self.arguments):
-                with contextlib.suppress(KeyError, ValueError):
-                    noted[name] = _fit(noted[name], parameter.annotation)
-        self.reachable &= any(p.kind is p.VAR_KEYWORD for p in bound.signature.parameters.values())
-
-
-def _by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
-    """The call's arguments after `self`, with `**kwargs` spread out."""
-    named: dict[str, Any] = {}
-    for name, value in list(bound.arguments.items())[1:]:
-        kind = bound.signature.parameters[name].kind
-        if kind is inspect.Parameter.VAR_KEYWORD:
-            named |= value
-        elif kind is inspect.Parameter.VAR_POSITIONAL:
-            named |= {"env": value[0]} if value else {}  # the only positional argument there is
-        else:
-            named[name] = value
-    return named
 
 
 def _fit(value: Any, hint: Any) -> Any:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl_lightning.rewards import Reward
+
 PLAIN = (bool, int, float, str, type(None))
 MAX_ARRAY_BYTES = 2**20  # a larger one would swell every checkpoint
 MAX_LISTED = 10_000  # numbers of an array that are written out as text
@@ -82,6 +84,18 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {k if type(k) in PLAIN else str(plain(k)): plain(x) for k, x in value.items()}
     return placeholder(value)
+
+
+def readable(value: Any) -> Any:
+    """The same for people and loggers: code and data go by their names."""
+    if isinstance(value, Reward):
+        return str(value)
+    if isinstance(value, dict):
+        return {
+            key: readable(item) for key, item in zip(plain(dict.fromkeys(value)), value.values())
+        }
+    shown = plain(value)
+    return shown[ABSENT] if isinstance(shown, dict) else shown
 
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

@@ -1,6 +1,5 @@
 """Playing the envs, and turning their rows into steps to learn from."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from rl_lightning.data.episodes import EpisodeLog
 from rl_lightning.data.pay import Pay, in_env_units
 from rl_lightning.engine import Engine, RandomStream
 from rl_lightning.envs.actions import Actions
-from rl_lightning.envs.batched import Envs, unpack
+from rl_lightning.envs.batched import Envs
+from rl_lightning.envs.layout import Rows
 from rl_lightning.envs.task import Task
-from rl_lightning.rewards.builtin import MEASURES, is_built_in
+from rl_lightning.rewards.builtin import is_built_in
 from rl_lightning.types import Transition, map_tensors
 
 
@@ -25,65 +25,62 @@ class Collector:
         task: Task,
         envs: Envs,
         actions: Actions,
-        scale: Callable[[Tensor], Tensor],
         pay: Pay,
         engine: Engine,
         random: RandomStream,
         first_seed: int,
         check_finite: bool,
     ) -> None:
-        self.task, self.envs, self.actions, self.scale = task, envs, actions, scale
+        self.task, self.envs, self.layout, self.actions = task, envs, envs.layout, actions
         self.pay, self.engine, self.random = pay, engine, random
         self.is_built_in = is_built_in(pay.reward)
-        self.measures = MEASURES.get(task.name, {})
+        self.measures = dict(task.known.measures)
         extras = [*self.measures, *(f"reward/{name}" for name in pay.reward.names)]
         self.episodes = EpisodeLog(envs.shape, first_seed, extras, check_finite, engine.device)
         self.steps = np.zeros(envs.shape[0], np.int64)  # for each seed
 
-    def play(self, steps: int) -> Tensor:
-        """Rows `[T, S, E, W]` for the next `steps` steps of every env."""
+    def play(self, steps: int) -> Rows:
+        """The next `steps` steps of every env: `[T, S, E]`."""
         self.steps += steps * self.envs.shape[1]
         return self.envs.rollout(steps)
 
-    def play_episodes(self) -> tuple[Tensor, Tensor]:
-        """Rows for one whole episode of every env, and which of them are real steps."""
-        rows, valid = map(torch.cat, zip(*self.envs.episodes()))
+    def play_episodes(self) -> tuple[Rows, Tensor]:
+        """One whole episode of every env, and which of its rows are real steps."""
+        rows, valid = self.envs.whole_episodes()
         self.steps += valid.sum((0, 2)).numpy(force=True)
         return rows, valid
 
-    def users_pay(self, rows: Tensor) -> tuple[Tensor, ...]:
-        """What a user's reward pays for these rows, to be handed to `score`; else nothing.
+    def with_pay(self, rows: Rows) -> tuple[Tensor, ...]:
+        """What `score` takes: the rows and, if the reward is a user's, what each term pays.
 
-        It is never compiled: it runs once a block, and a curriculum may change it in each.
+        That is never compiled: it runs once a block, and a curriculum may change it in each.
         """
         if self.is_built_in:
-            return ()
-        steps = self._as_rewards_see(unpack(rows.flatten(0, 2), self.actions))
-        return (self.pay.shares(steps).unflatten(0, rows.shape[:3]),)
+            return rows
+        steps = self._as_rewards_see(self.layout.transitions(rows))
+        return *rows, self.pay.shares(steps).unflatten(0, rows[0].shape[:3])
 
     def _as_rewards_see(self, t: Transition) -> Transition:
-        return in_env_units(t, self.task.observation_space, self.actions)
+        flat = map_tensors(lambda x: x.flatten(0, 2), t)
+        return in_env_units(flat, self.task.observation_space, self.actions)
 
     def score(
-        self, rows: Tensor, *paid: Tensor, valid: Tensor | None = None
-    ) -> tuple[Transition, Tensor]:
-        """The steps as hooks see them, scaled and shaped, and statistics for the episode log."""
-        t = unpack(rows, self.actions)
-        flat = map_tensors(lambda x: x.flatten(0, 2), t)
-        raw = self._as_rewards_see(flat)
-        shares = paid[0].flatten(0, 2) if paid else self.pay.shares(raw)
-        shaped = shares.sum(-1)
-        observed = (flat.obs - flat.next_obs).sum(-1)  # finite only if both are
-        done = (flat.terminated | flat.truncated).to(shaped.dtype)
+        self, with_pay: tuple[Tensor, ...], valid: Tensor | None = None
+    ) -> tuple[Rows, Tensor, Tensor]:
+        """The rows, the reward to learn from `[T, S, E]`, and statistics for the episode log."""
+        rows = with_pay if self.is_built_in else with_pay[:-1]
+        t = self.layout.transitions(rows)
+        raw = self._as_rewards_see(t)
+        shares = self.pay.shares(raw) if self.is_built_in else with_pay[-1].flatten(0, 2)
+        observed = (t.obs - t.next_obs).sum(-1).flatten().float()  # finite only if both are
+        done = (raw.terminated | raw.truncated).float()
         measures = [measure(raw) for measure in self.measures.values()]
-        columns = [done, observed, torch.ones_like(done), flat.reward, shaped, *measures]
+        columns = [done, observed, torch.ones_like(done), raw.reward, shares.sum(-1), *measures]
         statistics = torch.cat([torch.stack(columns, -1), shares], -1).unflatten(0, t.reward.shape)
-        shaped = self.pay.learnt(shares).view(t.reward.shape)
-        if valid is not None:
-            statistics = torch.where(valid.unsqueeze(-1), statistics, 0.0)
-            shaped = torch.where(valid, shaped, 0.0)
-        t = t._replace(obs=self.scale(t.obs), reward=shaped, next_obs=self.scale(t.next_obs))
-        return t, statistics
+        paid = self.pay.learnt(shares).view(t.reward.shape)
+        if valid is None:
+            return rows, paid, statistics
+        return rows, torch.where(valid, paid, 0.0), torch.where(valid[..., None], statistics, 0.0)
 
     def state_dict(self) -> dict[str, Any]:
         return {

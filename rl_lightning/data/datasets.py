@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -10,23 +11,32 @@ from torch.utils.data import IterableDataset
 
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.replay import PrioritizedReplay, Replay
-from rl_lightning.types import Batch, Rollout, Transition, map_tensors
+from rl_lightning.envs.layout import Rows
+from rl_lightning.types import Batch, Rollout, UsageError, map_tensors
+
+Scale = Callable[[Tensor], Tensor]
+"""From raw observations `[..., S, B, D]` to those that hooks see."""
 
 Prepare = Callable[[Rollout], Any]
 """From rollouts `[S, T, E, ...]` to a NamedTuple of what the loss needs, shaped likewise."""
 
 NAME = "rewards and sampling"
+WATCHED = 256  # observations a block
 
 
 class Blocks(IterableDataset, ABC):
-    wants_priorities = False
+    """Steps stay raw until they leave in a block, so the scaling is free to move."""
+
     _digest: Callable[..., Any]  # from played rows to the log's statistics and the minibatches
 
-    def __init__(self, collector: Collector, block_steps: int) -> None:
-        self.collector = collector
+    def __init__(self, collector: Collector, scale: Scale, block_steps: int) -> None:
+        self.collector, self.scale = collector, scale
         self.block_steps = block_steps  # the fewest env steps in a block
+        self.likely_steps = block_steps
         self.epoch_steps = 1
+        self.is_trial = False  # if so, even the first block has minibatches
         self.paused = False  # set by the trainer's side, to end an epoch
+        self.acting: Callable[[], AbstractContextManager[Any]] = torch.no_grad
         self.digest = collector.engine.accelerate(self._digest, NAME, collector.pay)
 
     @abstractmethod
@@ -41,15 +51,15 @@ class Blocks(IterableDataset, ABC):
 
     def __iter__(self) -> Iterator[Any]:
         while True:
-            with self.collector.random, torch.no_grad():
+            with self.collector.random, self.acting():
                 block = self.next_block()
             yield block
             if self.paused:
                 return
 
-    def prioritize(self, errors: Tensor) -> None:
-        """Receives the last block's errors `[U, S, B]`, if it `wants_priorities`."""
-        raise NotImplementedError
+    @abstractmethod
+    def after_updates(self, metric: Callable[[str], Tensor | None]) -> None:
+        """`metric(name)` gives one of the latest block's, `[U, S, ...]`, if the loss has it."""
 
     def state_dict(self) -> dict[str, Any]:
         """Empty: the module saves `save()`. Lightning won't reload this at the end of an epoch."""
@@ -74,34 +84,39 @@ class ReplayDataset(Blocks):
     def __init__(
         self,
         collector: Collector,
+        scale: Scale,
         replay: Replay,
         steps: int,
         updates: int,
         batch_size: int,
         learning_starts: int,
     ) -> None:
-        super().__init__(collector, steps)
+        super().__init__(collector, scale, steps)
         self.replay, self.updates, self.batch_size = replay, updates, batch_size
         self.learning_starts = learning_starts
         if isinstance(replay, PrioritizedReplay):
-            self.wants_priorities = True
             self._prioritize = collector.engine.accelerate(replay.prioritize, "prioritising")
 
-    def _digest(self, rows: Tensor, *paid: Tensor) -> tuple[Tensor, Batch, Tensor]:
-        steps, statistics = self.collector.score(rows, *paid)
-        self.replay.add(steps)
-        return statistics, *self.replay.sample(self.updates, self.batch_size)
+    def _digest(self, *with_pay: Tensor) -> tuple[Tensor, Batch, Tensor]:
+        rows, paid, statistics = self.collector.score(with_pay)
+        self.replay.add(rows, paid, self.collector.pay.gamma())
+        raw, places = self.replay.sample(self.updates, self.batch_size)
+        batches = raw._replace(obs=self.scale(raw.obs), next_obs=self.scale(raw.next_obs))
+        return statistics, batches, places
 
     def next_block(self) -> Batch:
         rows = self.collector.play(self.block_steps // self.replay.num_envs)
-        statistics, batches, self.places = self.digest(rows, *self.collector.users_pay(rows))
+        statistics, batches, self.places = self.digest(*self.collector.with_pay(rows))
         self.collector.episodes.add(statistics)
-        if self.collector.steps[0] < self.learning_starts:
+        if self.collector.steps[0] < self.learning_starts and not self.is_trial:
             return map_tensors(lambda field: field[:0], batches)
         return batches
 
-    def prioritize(self, errors: Tensor) -> None:
-        self._prioritize(self.places, errors)
+    def after_updates(self, metric: Callable[[str], Tensor | None]) -> None:
+        if isinstance(self.replay, PrioritizedReplay):
+            if (errors := metric("priority")) is None:
+                raise UsageError("prioritized needs `loss` to return a `priority` metric [B]")
+            self._prioritize(self.places, errors)
 
     def save(self) -> dict[str, Any]:
         return super().save() | {"replay": self.replay.state_dict()}
@@ -111,34 +126,59 @@ class ReplayDataset(Blocks):
         self.replay.cut(self.collector.load_state_dict(state["collector"]))
 
     def take_over(self, earlier: Any) -> None:
-        self.replay.rows = earlier.replay.rows.to(self.replay.device)
+        self.replay.rows = tuple(x.to(self.replay.device) for x in earlier.replay.rows)
 
 
-def _samples(steps: Transition, valid: Tensor, prepare: Prepare) -> Any:
-    """What `prepare` makes of steps `[T, S, E, ...]`, as `[S, T * E, ...]`."""
-    rollout = map_tensors(lambda field: field.transpose(0, 1), Rollout(*steps, valid))
-    return map_tensors(lambda field: field.flatten(1, 2), prepare(rollout))
-
-
-class RolloutDataset(Blocks):
-    """Plays a fixed number of steps, and deals them into shuffled minibatches `epochs` times."""
+class Fresh(Blocks):
+    """Learns from each step once. `watch`, if given, sees some of them `[S, B, D]` afterwards."""
 
     def __init__(
-        self, collector: Collector, prepare: Prepare, steps: int, epochs: int, minibatches: int
+        self,
+        collector: Collector,
+        scale: Scale,
+        block_steps: int,
+        prepare: Prepare,
+        watch: Callable[[Tensor], Any] | None,
     ) -> None:
-        super().__init__(collector, steps)
-        self.prepare, self.epochs, self.minibatches = prepare, epochs, minibatches
+        super().__init__(collector, scale, block_steps)
+        self.prepare, self.watch = prepare, watch
+        self.latest: tuple[Rows, Tensor | None] = (), None  # and which of them are real steps
 
-    def _digest(self, rows: Tensor, order: Tensor, *paid: Tensor) -> tuple[Tensor, Any]:
-        steps, statistics = self.collector.score(rows, *paid)
-        samples = _samples(steps, torch.ones_like(steps.terminated), self.prepare)
-        member = torch.arange(rows.shape[1], device=rows.device)[:, None]
+    def _samples(self, rows: Rows, paid: Tensor, valid: Tensor) -> Any:
+        """What `prepare` makes of steps `[T, S, E]`, as `[S, T * E, ...]`."""
+        t = self.collector.layout.transitions(rows)
+        obs, next_obs, truncated = self.scale(t.obs), self.scale(t.next_obs), t.truncated | ~valid
+        rollout = Rollout(obs, t.action, paid, next_obs, t.terminated, truncated, valid)
+        prepared = self.prepare(map_tensors(lambda field: field.transpose(0, 1), rollout))
+        return map_tensors(lambda field: field.flatten(1, 2), prepared)
+
+    def after_updates(self, metric: Callable[[str], Tensor | None]) -> None:
+        if self.watch:
+            rows, valid = self.latest
+            obs = self.collector.layout.read(rows, "obs").transpose(0, 1).flatten(1, 2)
+            real = torch.ones_like(obs[..., 0]) if valid is None else valid.transpose(0, 1)
+            chosen = real.flatten(1).float().multinomial(WATCHED, replacement=True)
+            self.watch(self.scale(obs.take_along_dim(chosen[..., None], 1)))
+
+
+class RolloutDataset(Fresh):
+    """Plays a fixed number of steps, and deals them into shuffled minibatches `epochs` times."""
+
+    def __init__(self, *args: Any, epochs: int, minibatches: int) -> None:
+        super().__init__(*args)
+        self.epochs, self.minibatches = epochs, minibatches
+
+    def _digest(self, order: Tensor, *with_pay: Tensor) -> tuple[Tensor, Any]:
+        rows, paid, statistics = self.collector.score(with_pay)
+        samples = self._samples(rows, paid, torch.ones_like(paid, dtype=torch.bool))
+        member = torch.arange(paid.shape[1], device=paid.device)[:, None]
         return statistics, map_tensors(lambda field: field[member, order], samples)
 
     def next_block(self) -> Any:
-        rows = self.collector.play(self.block_steps // self.collector.envs.shape[1])
-        order = self._order(rows.shape[1], rows.device)
-        statistics, batches = self.digest(rows, order, *self.collector.users_pay(rows))
+        seeds, num_envs = self.collector.envs.shape
+        rows = self.collector.play(self.block_steps // num_envs)
+        self.latest, order = (rows, None), self._order(seeds, rows[0].device)
+        statistics, batches = self.digest(order, *self.collector.with_pay(rows))
         self.collector.episodes.add(statistics)
         return batches
 
@@ -153,22 +193,21 @@ class RolloutDataset(Blocks):
         return order.view(self.epochs, seeds, self.minibatches, -1).transpose(1, 2).flatten(0, 1)
 
 
-class EpisodeDataset(Blocks):
+class EpisodeDataset(Fresh):
     """Plays one whole episode in each env, for one update."""
 
-    def __init__(self, collector: Collector, prepare: Prepare) -> None:
-        super().__init__(collector, 1)
-        self.prepare = prepare
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.likely_steps = self.collector.envs.shape[1] * min(self.collector.task.time_limit, 25)
 
-    def _digest(self, rows: Tensor, valid: Tensor, *paid: Tensor) -> tuple[Tensor, Any]:
-        steps, statistics = self.collector.score(rows, *paid, valid=valid)
-        steps = steps._replace(truncated=steps.truncated | ~valid)
-        samples = _samples(steps, valid, self.prepare)
-        return statistics, map_tensors(lambda field: field[None], samples)
+    def _digest(self, valid: Tensor, *with_pay: Tensor) -> tuple[Tensor, Any]:
+        rows, paid, statistics = self.collector.score(with_pay, valid)
+        return statistics, map_tensors(lambda field: field[None], self._samples(rows, paid, valid))
 
     def next_block(self) -> Any:
-        rows, valid = self.collector.play_episodes()
-        length, parts = len(rows), [rows, valid, *self.collector.users_pay(rows)]
+        self.latest = rows, valid = self.collector.play_episodes()
+        length, parts = len(valid), [valid, *self.collector.with_pay(rows)]
+        self.likely_steps = length * valid.shape[2]
         if self.collector.engine.compile:  # which is for one shape at a time, so allow few
             padded = min(self.collector.task.time_limit, max(1024, 1 << length.bit_length()))
             parts = [torch.cat([x, x.new_zeros(padded - length, *x.shape[1:])]) for x in parts]

@@ -7,8 +7,8 @@ import gymnasium as gym
 import torch
 from torch import Tensor
 
+from rl_lightning.engine import RandomStream
 from rl_lightning.envs.actions import Actions
-from rl_lightning.envs.batched import unpack
 from rl_lightning.envs.spaces import unflatten
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
@@ -24,8 +24,16 @@ def in_env_units(t: Transition, space: gym.Space, actions: Actions) -> Transitio
 
 def made_up_steps(task: Task, actions: Actions, count: int = 7) -> Transition:
     """Steps of the right types and shapes, on which to try a reward before any env is played."""
-    rows = torch.rand(count, 2 * task.obs_size + actions.size + 3, generator=torch.Generator())
-    return in_env_units(unpack(rows, actions), task.observation_space, actions)
+    layout, generator = task.layout(actions), torch.Generator()
+    rows = tuple(torch.rand(x.shape, generator=generator).to(x.dtype) for x in layout.empty(count))
+    return in_env_units(layout.transitions(rows), task.observation_space, actions)
+
+
+def try_reward(reward: Reward, task: Task, actions: Actions) -> Reward:
+    """Refuse a reward that doesn't fit the task."""
+    with RandomStream(0):
+        reward.check(made_up_steps(task, actions))
+    return reward
 
 
 class Pay:

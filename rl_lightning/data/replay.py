@@ -1,66 +1,66 @@
 """Replay buffers, one for each seed. Shapes are static and counters are tensors, so they trace."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rl_lightning.envs.actions import Actions
-from rl_lightning.envs.batched import TRUNCATED, pack, unpack
+from rl_lightning.envs.layout import Column, Layout, Rows
 from rl_lightning.functional import n_step
-from rl_lightning.types import Batch, Transition
+from rl_lightning.types import Batch
 
 PIECE_BYTES = 2**26
 
+ADDED = {
+    "paid": Column(),  # the reward to learn from
+    "discount": Column(),
+    "last": Column(dtype=torch.bool),  # the env's next step in the ring doesn't follow from it
+}
+
 
 class Replay:
-    """A ring of n-step transitions, sampled uniformly.
-
-    Steps are stretched to n steps on the way in, so a sample is one lookup. The newest `n - 1`
-    can't reach their full length yet; the next block writes them again.
-    """
+    """A ring of single steps, as they were played. A sample joins up to `n` of them."""
 
     def __init__(
-        self,
-        shape: tuple[int, int],
-        capacity: int,
-        obs_size: int,
-        actions: Actions,
-        gamma: float,
-        n: int,
-        device: torch.device,
+        self, played: Layout, shape: tuple[int, int], capacity: int, n: int, device: torch.device
     ) -> None:
-        seeds, self.num_envs = shape
-        self.actions, self.gamma, self.n, self.device = actions, gamma, n, device
+        self.seeds, self.num_envs = shape
+        self.played, self.layout, self.n, self.device = played, played.plus(**ADDED), n, device
         self.capacity = capacity // self.num_envs * self.num_envs
-        width = 2 * obs_size + actions.size + 3
-        self.rows = torch.empty(seeds, self.capacity, 1 + width, device=device)  # discount first
-        self.recent = torch.zeros(n - 1, *shape, width, device=device)
-        self.recent[..., TRUNCATED] = 1  # before the first step there is nothing to stretch
+        self.rows = self.layout.empty(self.seeds, self.capacity, device=device)
         self.added = torch.zeros((), dtype=torch.long, device=device)
-        self.member = torch.arange(seeds, device=device)[:, None]
+        self.member = torch.arange(self.seeds, device=device)[:, None]
 
-    def add(self, steps: Transition) -> Tensor:
-        """Store `[T, S, E, ...]`, and return the places `[T * E]` that the new steps took."""
-        count = len(steps.reward) * self.num_envs
-        window = torch.cat([self.recent, pack(steps)])
-        self.recent.copy_(window[len(steps.reward) :])
-        stretched, discount = n_step(unpack(window, self.actions), self.gamma, self.n)
-        rows = torch.cat([discount.unsqueeze(-1), pack(stretched)], -1)
-        offsets = torch.arange((1 - self.n) * self.num_envs, count, device=self.device)
-        places = (self.added + offsets) % self.capacity
-        self.rows[:, places] = rows.transpose(0, 1).flatten(1, 2)
+    def add(self, rows: Rows, paid: Tensor, gamma: float) -> Tensor:
+        """Store `[T, S, E]`, and return the places `[T * E]` that the new steps took."""
+        count = len(paid) * self.num_envs
+        more = {"discount": torch.full_like(paid, gamma), "last": self.played.ended(rows)}
+        packed = self.layout.pack(**self.played.views(rows), paid=paid, **more)
+        places = (self.added + torch.arange(count, device=self.device)) % self.capacity
+        for ring, new in zip(self.rows, packed):
+            ring[:, places] = new.transpose(0, 1).flatten(1, 2)
         self.added += count
-        return places[-count:]
+        return places
 
     def sample(self, updates: int, batch_size: int) -> tuple[Batch, Tensor]:
-        """Minibatches `[U, S, B, ...]`, and the places that they came from."""
-        places, weight = self._draw((updates, len(self.rows), batch_size))
-        # Several times quicker than `self.rows[self.member, places]`.
-        flat = (self.member * self.capacity + places).flatten()
-        rows = self.rows.flatten(0, 1).index_select(0, flat).unflatten(0, places.shape)
-        batch = (*unpack(rows[..., 1:], self.actions), rows[..., 0], weight)
-        return Batch(*(field.contiguous() for field in batch)), places
+        """Unscaled minibatches `[U, S, B, ...]`, and the places that they came from."""
+        places, weight = self._draw((updates, self.seeds, batch_size))
+        rows, start = tuple(x.flatten(0, 1) for x in self.rows), self.member * self.capacity
+        take = functools.partial(self.layout.take, rows)
+        first = final = start + places
+        if self.n == 1:
+            reward, discount = take("paid", first), take("discount", first)
+        else:
+            strides = self.num_envs * torch.arange(self.n, device=self.device).view(-1, 1, 1, 1)
+            later = start + (places + strides) % self.capacity
+            is_newest = (self.added - 1 - places) % self.capacity < strides + self.num_envs
+            last = take("last", later) | is_newest
+            reward, discount, k = n_step(take("paid", later), take("discount", later), last)
+            final = start + (places + k * self.num_envs) % self.capacity
+        outcome = (take(name, final) for name in ("next_obs", "terminated", "truncated"))
+        fields = take("obs", first), take("action", first), reward, *outcome, discount, weight
+        return Batch(*fields), places
 
     def _draw(self, shape: tuple[int, int, int]) -> tuple[Tensor, Tensor]:
         fraction = torch.rand(shape, dtype=torch.float64, device=self.device)
@@ -69,23 +69,34 @@ class Replay:
 
     def cut(self, envs: Tensor) -> None:
         """Keep these envs' `[S, E]` latest steps from stretching into the ones that come next."""
-        self.recent[-1:, envs, TRUNCATED] = 1
+        newest = (self.added + torch.arange(-self.num_envs, 0, device=self.device)) % self.capacity
+        last = self.layout.view(self.rows, "last")
+        last[:, newest] = last[:, newest].masked_fill(envs, 1)
 
     def state_dict(self) -> dict[str, Any]:
-        filled = self.rows[:, : self.added].cpu()
-        size = max(1, PIECE_BYTES // self.rows[0, 0].nbytes)
+        """Each seed's steps, in pieces. A piece has the columns by name, and no copy is made."""
+        size = max(1, PIECE_BYTES // self.layout.step_bytes)
+        filled = zip(*(ring[:, : self.added].cpu() for ring in self.rows))
         # A slice is saved with the whole of its storage; through NumPy it gets one of its own.
-        pieces = [[torch.from_numpy(x.numpy()) for x in own.split(size)] for own in filled]
-        return {"rows": pieces, "recent": self.recent, "added": self.added}
+        pieces = [
+            [
+                self.layout.views(tuple(torch.from_numpy(x.numpy()) for x in piece))
+                for piece in zip(*(x.split(size) for x in own))
+            ]
+            for own in filled
+        ]
+        return {"steps": pieces, "added": self.added}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """It empties the saved rows, so that each piece is freed as soon as it has been copied."""
-        for own, pieces in zip(self.rows, state["rows"], strict=True):
-            start = 0
+        """It empties the saved steps, so that each piece is freed as soon as it has been copied."""
+        columns = self.layout.views(self.rows)
+        for member, pieces in enumerate(state["steps"]):
+            end = 0
             while pieces:
-                own[start : (start := start + len(pieces[0]))] = pieces[0]
+                start, end = end, end + len(pieces[0]["paid"])
+                for name, column in columns.items():
+                    column[member, start:end] = pieces[0][name].view(-1, *column.shape[2:])
                 del pieces[0]
-        self.recent.copy_(state["recent"])
         self.added.copy_(state["added"])
 
 
@@ -101,14 +112,14 @@ class PrioritizedReplay(Replay):
         super().__init__(*args)
         self.alpha, self.beta = alpha, beta
         buckets = -(-self.capacity // self.BUCKET)
-        self.priority = torch.zeros(len(self.rows), buckets * self.BUCKET, device=self.device)
-        self.sums = torch.zeros(len(self.rows), buckets, device=self.device)
-        self.highest = torch.ones(len(self.rows), 1, device=self.device)
+        self.priority = torch.zeros(self.seeds, buckets * self.BUCKET, device=self.device)
+        self.sums = torch.zeros(self.seeds, buckets, device=self.device)
+        self.highest = torch.ones(self.seeds, 1, device=self.device)
 
-    def add(self, steps: Transition) -> Tensor:
-        places = super().add(steps)
+    def add(self, rows: Rows, paid: Tensor, gamma: float) -> Tensor:
+        places = super().add(rows, paid, gamma)
         self.priority[:, places] = self.highest
-        self._sum_up(places.expand(len(self.rows), -1))
+        self._sum_up(places.expand(self.seeds, -1))
         return places
 
     def prioritize(self, places: Tensor, errors: Tensor) -> None:
@@ -137,7 +148,7 @@ class PrioritizedReplay(Replay):
         places = bucket * self.BUCKET + (edges < inner.unsqueeze(-1) * edges[..., -1:]).sum(-1)
         places = places.view(seeds, updates, batch_size).transpose(0, 1)
         priority = self.priority[self.member, places]
-        return places, (priority.amin(-1, keepdim=True) / priority) ** self.beta
+        return places, ((priority.amin(-1, keepdim=True) / priority) ** self.beta).contiguous()
 
     def state_dict(self) -> dict[str, Any]:
         tree = {"priority": self.priority, "sums": self.sums, "highest": self.highest}

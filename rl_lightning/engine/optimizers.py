@@ -49,7 +49,9 @@ class Optimizers:
         engine: Engine,
         seeds: int,
         max_grad_norm: Callable[[], float | None],
+        tell: Callable[[str, Any], None] | None = None,
     ) -> None:
+        """`tell`, if given, calls the Lightning hook of that name, with its argument or None."""
         for optimizer in optimizers:
             elementwise = getattr(optimizer, "elementwise", type(optimizer) in ELEMENTWISE)
             if seeds > 1 and not elementwise:
@@ -60,7 +62,8 @@ class Optimizers:
                 )
             torch_private.mark_as_stepped(optimizer)
         self.optimizers, self.engine = optimizers, engine
-        self.max_grad_norm, self.one = max_grad_norm, torch.ones((), device=engine.device)
+        self.max_grad_norm, self.tell = max_grad_norm, tell
+        self.one = torch.ones((), device=engine.device)
         # A trace reads each learning rate from a tensor, so that a schedule needs no new trace.
         self.rates: list[Tensor] = []
         self.options: list[dict[str, Any]] = []  # the rest of each group
@@ -93,18 +96,22 @@ class Optimizers:
     def minimise(self, losses: Tensor, parameters: tuple[Tensor, ...]) -> None:
         """One step down each member's loss (`[S]`; a scalar for one), moving `parameters`."""
         # No member's loss depends on another's weights, so the sum's gradient is each one's own.
-        found = torch_private.gradients(
-            losses.sum() if losses.ndim else losses, parameters, self.one
-        )
+        loss = losses.sum() if losses.ndim else losses
+        if self.tell:
+            self.tell("on_before_backward", loss)
+        found = torch.autograd.grad(loss, parameters, self.one, allow_unused=True)
         moved, gradients = [], []
         for p, g in zip(parameters, found):
             if g is not None:
                 moved.append(p)
                 # Fused optimizers take a gradient to be laid out like its parameter.
                 gradients.append(g if g.stride() == p.stride() else torch.empty_like(p).copy_(g))
+        if self.tell:
+            moved, gradients = self._shown(self.tell, moved, gradients)
         if (limit := self.max_grad_norm()) is not None and gradients:
             gradients = _clipped(gradients, limit, losses.ndim)
-        if not self.engine.compile and len(moved) == len(parameters) and len(self.optimizers) == 1:
+        is_plain = len(moved) == len(parameters) and len(self.optimizers) == 1 and not self.tell
+        if is_plain and not self.engine.compile:
             if id(parameters) not in self.bare_steps:
                 self.bare_steps[id(parameters)] = torch_private.bare_step(self.optimizers[0], moved)
             if (step := self.bare_steps[id(parameters)]) and step(gradients):
@@ -114,8 +121,22 @@ class Optimizers:
         with self._traceable() if self.engine.tracing else contextlib.nullcontext():
             for optimizer in self.optimizers:
                 optimizer.step()  # it passes over parameters that have no gradient
+                if self.tell:
+                    self.tell("on_before_zero_grad", optimizer)
         for parameter in moved:
             parameter.grad = None
+
+    def _shown(
+        self, tell: Callable[[str, Any], None], moved: list[Tensor], gradients: list[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """What is left of these after Lightning's hooks have had them as `.grad`."""
+        for parameter, gradient in zip(moved, gradients):
+            parameter.grad = gradient
+        tell("on_after_backward", None)
+        for optimizer in self.optimizers:
+            tell("on_before_optimizer_step", optimizer)
+        kept = {p: p.grad for p in moved if p.grad is not None}
+        return list(kept), list(kept.values())
 
     @contextlib.contextmanager
     def _traceable(self) -> Iterator[None]:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.engine.authors import blame
-from rl_lightning.engine.randomness import RandomStream
 from rl_lightning.types import UsageError, map_tensors
 
 
@@ -21,19 +20,13 @@ def own_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in tensors if name in persistent}
 
 
-def build(module: nn.Module, build_networks: Callable[[], None], seeds: range) -> None:
-    """Build the networks once for each seed and, for several, stack them along a new axis 0."""
-    members = []
-    for seed in seeds:
-        with RandomStream(seed, 0):
-            build_networks()
-        members.append(own_tensors(module))
-    if len(members) > 1:
-        for name, tensor in members[-1].items():
-            own = [member[name].detach() for member in members]
-            # Matrices lie column by column, as batched products read them and their gradients.
-            is_matrix = tensor.ndim == 2 and isinstance(tensor, nn.Parameter)
-            tensor.data = torch.stack([x.T for x in own]).mT if is_matrix else torch.stack(own)
+def stack(members: Sequence[dict[str, Tensor]], into: dict[str, Tensor]) -> None:
+    """Give each tensor of `into` a new axis 0, along which lie all the members' values of it."""
+    for name, tensor in into.items():
+        own = [member[name].detach() for member in members]
+        # Matrices lie column by column, as batched products read them and their gradients.
+        is_matrix = tensor.ndim == 2 and isinstance(tensor, nn.Parameter)
+        tensor.data = torch.stack([x.T for x in own]).mT if is_matrix else torch.stack(own)
 
 
 _with_axis, _without_axis = methodcaller("unsqueeze", 0), methodcaller("squeeze", 0)
@@ -65,6 +58,19 @@ class Population:
             for name, tensor in listing(prefix, recurse=False, remove_duplicate=False)
             if id(tensor) in index
         }
+        buffers = dict(self.caller.named_buffers(remove_duplicate=False))
+        self.assignable = {name: i for name, i in self.places.items() if name in buffers}
+        self.buffers = [
+            (self.caller.get_submodule(path), key, self.tensors[i])
+            for name, i in self.assignable.items()
+            for path, _, key in [name.rpartition(".")]
+        ]
+
+    def follow(self) -> None:
+        """Take in a buffer that was assigned anew, as one value for all members or one for each."""
+        for part, key, tensor in self.buffers if self.size > 1 else ():
+            if (now := getattr(part, key)) is not tensor:
+                setattr(part, key, tensor.copy_(now))
 
     def some(self, members: Sequence[int]) -> "Population":
         """These members of several, with their weights as they are now."""
@@ -85,7 +91,11 @@ class Population:
 
         def one_member(tensors: tuple[Tensor, ...], *own: Any) -> Any:
             named = {name: tensors[i] for name, i in self.places.items()}
-            return torch.func.functional_call(self.caller, named, (hook, *own), tie_weights=False)
+            result = torch.func.functional_call(self.caller, named, (hook, *own), tie_weights=False)
+            for name, i in self.assignable.items():
+                if named[name] is not tensors[i]:  # the hook assigned it
+                    tensors[i].copy_(named[name].detach())
+            return result
 
         try:
             return torch.vmap(one_member, randomness="different")(self.tensors, *args)

@@ -1,6 +1,9 @@
 """Private random streams for code that calls plain `torch.rand`."""
 
+import contextlib
+import random
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -52,3 +55,14 @@ class RandomStream:
             set_state(self.outside, self.device)
         finally:
             _turn.release()
+
+
+@contextlib.contextmanager
+def everywhere(*key: int) -> Iterator[None]:
+    """A new stream in Python's and NumPy's global generators as well as in torch's."""
+    with RandomStream(*key), contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(repr(key))
+        np.random.seed(np.random.SeedSequence(key).generate_state(2))
+        yield

@@ -14,6 +14,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rl_lightning.envs.known import Known
+from rl_lightning.envs.layout import Column
 from rl_lightning.envs.spaces import UNBOUNDED
 from rl_lightning.types import UsageError
 
@@ -38,10 +40,9 @@ class Actions(nn.Module):
         for name, array in arrays.items():
             self.register_buffer(name, torch.as_tensor(array), persistent=False)
 
-    def from_floats(self, stored: Tensor) -> Tensor:
-        """A policy's actions, from the `[..., size]` floats as which they are stored."""
-        action = stored if self.continuous else stored.long()
-        return action if self.shape else action.squeeze(-1)
+    @property
+    def column(self) -> Column:
+        return Column(self.shape, torch.float32 if self.continuous else torch.long)
 
     def converter(self) -> Callable[[Any], Any]:
         """A function from one mapped action, as an array, to what `env.step` takes."""
@@ -158,24 +159,11 @@ def enumerated(space: spaces.Space, bins: int | None) -> Actions:
     return native(space) if isinstance(space, spaces.Discrete) else Table(native(space), 0)
 
 
-KNOWN_NAMES = {
-    "Acrobot": ["torque -1", "no torque", "torque +1"],
-    "Blackjack": ["stick", "hit"],
-    "CartPole": ["left", "right"],
-    "CliffWalking": ["up", "right", "down", "left"],
-    "FrozenLake": ["left", "down", "right", "up"],
-    "LunarLander": ["idle", "left engine", "main engine", "right engine"],
-    "MountainCar": ["left", "coast", "right"],
-}
-
-
-def names(actions: Actions, env_name: str) -> list[str]:
+def names(actions: Actions, known: Known) -> list[str]:
     """A label for each option of each index, or for each continuous dimension."""
-    env_name = env_name.partition("-")[0]
     if isinstance(actions, Table):
-        word = "torque" if env_name == "Pendulum" else "action"
         rows = actions.table.reshape(len(actions.table), -1).tolist()
-        return [f"{word} {', '.join(f'{value:g}' for value in row)}" for row in rows]
+        return [f"{known.action_word} {', '.join(f'{value:g}' for value in row)}" for row in rows]
     if actions.continuous:
         return [f"action[{i}]" for i in range(actions.size)]
     starts = np.broadcast_to(getattr(actions.space, "start", 0), actions.space.shape).ravel()
@@ -184,5 +172,4 @@ def names(actions: Actions, env_name: str) -> list[str]:
         for i, (count, start) in enumerate(zip(actions.choices, starts))
         for option in range(count)
     ]
-    known = KNOWN_NAMES.get(env_name, [])
-    return known if len(known) == len(numbered) else numbered
+    return list(known.action_names) if len(known.action_names) == len(numbered) else numbered

@@ -119,12 +119,3 @@ class Acrobot(Physics):
     def observe(self, state: Tensor) -> Tensor:
         upper, lower, spin1, spin2 = state.unbind(-1)
         return torch.stack([upper.cos(), upper.sin(), lower.cos(), lower.sin(), spin1, spin2], -1)
-
-
-PHYSICS: dict[str, Physics] = {
-    "Acrobot-v1": Acrobot(),
-    "CartPole-v1": CartPole(),
-    "MountainCar-v0": MountainCar(),
-    "MountainCarContinuous-v0": MountainCarContinuous(),
-    "Pendulum-v1": Pendulum(),
-}

@@ -1,5 +1,6 @@
 """Real Gymnasium envs stepped in a loop, in this process or shared among several."""
 
+import logging
 import multiprocessing
 import signal
 from collections.abc import Callable, Sequence
@@ -8,39 +9,51 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_lightning.envs.spaces import flattener
 from rl_lightning.envs.task import Task
 from rl_lightning.types import UsageError
+
+log = logging.getLogger(__name__)
 
 Order = tuple[int, Any]
 """An env's number, and the seed or action for it."""
 
 
+Stepped = tuple[np.ndarray, Any, Any, Any]
+"""The flat next observation, the reward, terminated and truncated."""
+
+
+def group_of(task: Task, workers: int) -> "EnvGroup | WorkerGroup":
+    if workers and multiprocessing.current_process().daemon:  # as Dask's workers are
+        log.warning("This process may start no others, so it steps the env_workers' envs itself.")
+        workers = 0
+    return WorkerGroup(task, workers) if workers else EnvGroup(task)
+
+
 class EnvGroup(gym.Env):
-    """Envs by number, made on first use. A `gym.Env` only so that Gymnasium's workers host it."""
+    """Envs by number, made on first use. A `gym.Env` only so that Gymnasium's workers host it.
+
+    Its results are for its own share of the orders, in their order.
+    """
 
     observation_space = action_space = gym.spaces.Discrete(1)
 
     def __init__(self, task: Task, share: int = 0, shares: int = 1) -> None:
-        self.task, self.share, self.shares = task, share, shares
-        self.flatten = flattener(task.observation_space)
+        self.task, self.share, self.shares, self.flat = task, share, shares, task.flattener()
         self.envs: dict[int, gym.Env] = {}
 
-    def reset_some(self, orders: Sequence[Order]) -> np.ndarray:
-        """Flat first observations, a row for each order."""
-        rows = np.zeros((len(orders), self.task.obs_size), np.float32)
-        for row, (number, seed) in enumerate(orders):
+    def reset_some(self, orders: Sequence[Order]) -> list[np.ndarray]:
+        results = []
+        for number, seed in orders:
             if number % self.shares == self.share:
                 result = self._env(number).reset(seed=seed)
                 if not (isinstance(result, tuple) and isinstance(result[-1], dict)):
                     raise _old_api("reset must return (observation, info)")
-                rows[row] = self._flat(result[0])
-        return rows
+                results.append(self.flat(result[0]))
+        return results
 
-    def step_some(self, orders: Sequence[Order]) -> np.ndarray:
-        """The flat next observation, reward, terminated and truncated, a row for each order."""
-        rows = np.zeros((len(orders), self.task.obs_size + 3), np.float32)
-        for row, (number, action) in enumerate(orders):
+    def step_some(self, orders: Sequence[Order]) -> list[Stepped]:
+        results = []
+        for number, action in orders:
             if number % self.shares == self.share:
                 try:
                     obs, reward, terminated, truncated, _ = self.envs[number].step(action)
@@ -48,18 +61,8 @@ class EnvGroup(gym.Env):
                     if "expected 5, got 4" not in str(error):
                         raise
                     raise _old_api("step returned four values, not five") from error
-                rows[row, :-3] = self._flat(obs)
-                rows[row, -3:-2], rows[row, -2], rows[row, -1] = reward, terminated, truncated
-        return rows
-
-    def _flat(self, obs: Any) -> np.ndarray:
-        flat = self.flatten(obs)
-        if len(flat) != self.task.obs_size:
-            raise UsageError(
-                f"{self.task.name} gave an observation of {len(flat)} numbers, "
-                f"but its observation_space is {self.task.observation_space}"
-            )
-        return flat
+                results.append((self.flat(obs), reward, terminated, truncated))
+        return results
 
     def _env(self, number: int) -> gym.Env:
         if number not in self.envs:
@@ -72,7 +75,7 @@ class EnvGroup(gym.Env):
 
 
 class WorkerGroup:
-    """An `EnvGroup` spread over subprocesses: each fills in the rows of its own envs."""
+    """An `EnvGroup` spread over subprocesses."""
 
     def __init__(self, task: Task, workers: int) -> None:
         def host(share: int) -> Callable[[], gym.Env]:
@@ -88,11 +91,15 @@ class WorkerGroup:
             [host(i) for i in range(workers)], shared_memory=False
         )
 
-    def reset_some(self, orders: Sequence[Order]) -> np.ndarray:
-        return np.sum(self.pool.call("reset_some", orders), axis=0)
+    def reset_some(self, orders: Sequence[Order]) -> list[np.ndarray]:
+        return self._call("reset_some", orders)
 
-    def step_some(self, orders: Sequence[Order]) -> np.ndarray:
-        return np.sum(self.pool.call("step_some", orders), axis=0)
+    def step_some(self, orders: Sequence[Order]) -> list[Stepped]:
+        return self._call("step_some", orders)
+
+    def _call(self, name: str, orders: Sequence[Order]) -> list[Any]:
+        shares = list(map(iter, self.pool.call(name, orders)))
+        return [next(shares[number % len(shares)]) for number, _ in orders]
 
     def close(self) -> None:
         self.pool.close()

@@ -1,7 +1,6 @@
-"""Observation spaces as flat float vectors and back, and spaces as plain data."""
+"""Observation spaces as flat vectors and back, and spaces as plain data."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,11 +13,15 @@ from rl_lightning.types import UsageError
 UNBOUNDED = 1e9  # envs write "no bound" as infinity, or as the largest number of their dtype
 
 
-def flattener(space: spaces.Space) -> Callable[[Any], Any]:
-    """Gymnasium's flattening, looked up once. The result may share the env's own array."""
-    if isinstance(space, spaces.Box):
-        return np.ravel
-    return functools.partial(spaces.flatten, space)
+def flat_dtype(space: Any) -> np.dtype:
+    """The smallest of uint8, float32 and float64 that holds its flat observations exactly."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return np.result_type(np.uint8, *map(flat_dtype, parts))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return np.dtype(np.uint8)  # zeros and ones
+    own = spaces.flatten_space(space).dtype or np.dtype(np.float32)
+    return next((t for t in map(np.dtype, "Bf") if np.can_cast(own, t)), np.dtype(np.float64))
 
 
 def unflatten(space: spaces.Space, flat: Tensor) -> Any:
@@ -26,7 +29,7 @@ def unflatten(space: spaces.Space, flat: Tensor) -> Any:
     lead = flat.shape[:-1]
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         values = flat.reshape(lead + space.shape)
-        return values if np.issubdtype(space.dtype, np.floating) else values.long()
+        return values.float() if np.issubdtype(space.dtype, np.floating) else values.long()
     if isinstance(space, spaces.Discrete):
         return flat.argmax(-1) + int(space.start)
     if isinstance(space, spaces.MultiDiscrete):
@@ -37,11 +40,11 @@ def unflatten(space: spaces.Space, flat: Tensor) -> Any:
         inner = list(space.values() if isinstance(space, spaces.Dict) else space)
         parts = map(unflatten, inner, flat.split([spaces.flatdim(s) for s in inner], -1))
         return dict(zip(space.keys(), parts)) if isinstance(space, spaces.Dict) else tuple(parts)
-    return flat  # Text and OneOf have no tensor form but the flat one
+    return flat.float()  # Text and OneOf have no tensor form but the flat one
 
 
 class ObservationScaling(nn.Module):
-    """`(obs - centre) / scale`, on flat observations."""
+    """`(obs - centre) / scale` as float32, from flat observations `[..., B, D]` of any dtype."""
 
     centre: Tensor
     scale: Tensor
@@ -56,7 +59,7 @@ class ObservationScaling(nn.Module):
         size = spaces.flatdim(space)
         values = {"centre": np.zeros(size), "scale": np.ones(size)}
         if isinstance(scale, str):
-            low, high = _bounds(space)
+            low, high = bounds(space)
             known = (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)
             if scale == "auto":  # bounds are often loose, so trust them only far from unit size
                 known &= (high / 2 - low / 2 < 0.5) | (np.maximum(-low, high) > 32)
@@ -69,17 +72,18 @@ class ObservationScaling(nn.Module):
         for name, value in values.items():
             if value.shape != (size,):
                 raise UsageError(f"obs_{name} needs {size} numbers, one for each observed value")
-            self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
+            # With an axis for the batch, so that those of several seeds broadcast too.
+            self.register_buffer(name, torch.tensor(value[None]).float(), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return (obs - self.centre) / self.scale
+        return ((obs - self.centre) / self.scale).float()
 
 
-def _bounds(space: spaces.Space) -> np.ndarray:
+def bounds(space: spaces.Space) -> np.ndarray:
     """`[2, D]`. One-hot and binary values count as unbounded, so that they stay 0 and 1."""
     if isinstance(space, spaces.Tuple | spaces.Dict):
         inner = space.values() if isinstance(space, spaces.Dict) else space
-        return np.concatenate([_bounds(s) for s in inner], axis=1)
+        return np.concatenate([bounds(s) for s in inner], axis=1)
     if isinstance(space, spaces.Box | spaces.Text):
         box: Any = spaces.flatten_space(space)
         return np.array([box.low, box.high], dtype=np.float64)

@@ -3,15 +3,21 @@
 import contextlib
 import functools
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+import torch
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from rl_lightning import user_code
 from rl_lightning.envs import spaces, thresholds
-from rl_lightning.envs.classic import PHYSICS, Physics
+from rl_lightning.envs.actions import Actions
+from rl_lightning.envs.classic import Physics
+from rl_lightning.envs.known import Known, known
+from rl_lightning.envs.layout import Column, Layout
 from rl_lightning.types import EnvLike, UsageError
 
 log = logging.getLogger(__name__)
@@ -67,6 +73,8 @@ class Task:
                 )
             threshold, why = thresholds.of(made, time_limit or own_limit, isinstance(env, str))
             classes = [type(layer) for layer in thresholds.layers(made)]
+            if isinstance(env, str) and made.spec and ":" not in env:
+                env = made.spec.id  # with its version, which a later Gymnasium would not assume
             return cls(
                 name,
                 made.observation_space,
@@ -84,10 +92,43 @@ class Task:
     def obs_size(self) -> int:
         return gym.spaces.flatdim(self.observation_space)
 
+    @functools.cached_property
+    def obs_dtype(self) -> torch.dtype:
+        return getattr(torch, spaces.flat_dtype(self.observation_space).name)
+
+    def layout(self, actions: Actions) -> Layout:
+        obs = Column((self.obs_size,), self.obs_dtype, self.obs_dtype)
+        return Layout.of_steps(obs, actions.column)
+
+    def flattener(self) -> Callable[[Any], np.ndarray]:
+        """A function from one observation to a flat array of its own, with no number changed."""
+        space, size = self.observation_space, self.obs_size
+        dtype, is_box = spaces.flat_dtype(space), isinstance(space, gym.spaces.Box)
+        may_wrap = dtype == np.uint8
+
+        def flat(obs: Any) -> np.ndarray:
+            given = np.asarray(obs if is_box else gym.spaces.flatten(space, obs)).ravel()
+            result = given.astype(dtype)
+            if len(result) != size:
+                problem = f"of {len(result)} numbers"
+            elif may_wrap and given.dtype != dtype and (result != given).any():
+                problem = f"that holds {given[result != given][0]}"
+            else:
+                return result
+            raise UsageError(
+                f"{self.name} gave an observation {problem}, but its observation_space is {space}"
+            )
+
+        return flat
+
+    @property
+    def known(self) -> Known:
+        return known(self.name)
+
     @property
     def physics(self) -> Physics | None:
         """The tensor version, if this is one of its ids and nothing about it was modified."""
-        physics = PHYSICS.get(self.name)
+        physics = self.known.physics
         if physics is None or self.source != self.name or self.kwargs:
             return None
         spec = gym.spec(self.name)
@@ -131,7 +172,7 @@ class Task:
             "action_space": spaces.describe(self.action_space),
             "time_limit": self.time_limit,
             "threshold": None if self.threshold is None else float(self.threshold),
-            "is_id": isinstance(self.source, str),
+            "id": self.source if isinstance(self.source, str) else None,
         }
 
     @classmethod
@@ -149,8 +190,8 @@ class Task:
             description["threshold"],
             source=None,
         )
-        if description["is_id"] and task.name in gym.registry and kwargs is not None:
-            return replace(task, source=task.name, kwargs=kwargs)
+        if description["id"] in gym.registry and kwargs is not None:
+            return replace(task, source=description["id"], kwargs=kwargs)
         return task
 
 

@@ -10,8 +10,10 @@ from torch import Tensor
 
 from rl_lightning.engine import Engine
 from rl_lightning.envs.actions import Actions
-from rl_lightning.envs.batched import Envs, Policy, ended, pack
+from rl_lightning.envs.batched import Envs, Policy
 from rl_lightning.envs.classic import Physics
+from rl_lightning.envs.layout import Rows
+from rl_lightning.envs.task import Task
 from rl_lightning.types import Transition
 
 CHUNK = 32  # steps between looks at whether every episode has ended
@@ -26,15 +28,17 @@ def start_state(physics: Physics, seed: int) -> np.ndarray:
 class TensorEnvs(Envs):
     def __init__(
         self,
-        physics: Physics,
-        time_limit: int,
+        task: Task,
         shape: tuple[int, int],
         policy: Policy,
         actions: Actions,
         engine: Engine,
         name: str,
     ) -> None:
-        self.physics, self.time_limit, self.shape = physics, time_limit, shape
+        physics = task.physics
+        assert physics
+        self.physics, self.time_limit, self.shape = physics, task.time_limit, shape
+        self.layout = task.layout(actions)
         self.policy, self.actions = policy, actions
         self.low = torch.tensor(physics.start_low, device=engine.device)
         self.span = torch.tensor(physics.start_high, device=engine.device) - self.low
@@ -46,26 +50,27 @@ class TensorEnvs(Envs):
     def _random_starts(self) -> Tensor:
         return self.low + self.span * torch.rand(self.state.shape, device=self.state.device)
 
-    def _step(self) -> Tensor:
+    def _step(self) -> Rows:
         obs = self.physics.observe(self.state)
         action = self.policy(obs)
         state, reward, terminated = self.physics.step(self.state, self.actions(action))
         elapsed = self.elapsed + 1
         truncated = elapsed >= self.time_limit
         next_obs = self.physics.observe(state)
-        row = pack(Transition(obs, action, reward, next_obs, terminated, truncated))
+        step = Transition(obs, action, reward, next_obs, terminated, truncated)
+        row = self.layout.pack(**step._asdict())
         done = terminated | truncated
         self.state.copy_(torch.where(done.unsqueeze(-1), self._random_starts(), state))
         self.elapsed.copy_(elapsed.masked_fill(done, 0))
         return row
 
-    def rollout(self, steps: int) -> Tensor:
+    def rollout(self, steps: int) -> Rows:
         step = self.step.bind()
-        return torch.stack([step() for _ in range(steps)])
+        return tuple(map(torch.stack, zip(*[step() for _ in range(steps)])))
 
     def episodes(
         self, starts: list[int] | None = None, members: np.ndarray | None = None
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Iterator[tuple[Rows, Tensor]]:
         if starts is None:
             self.state.copy_(self._random_starts())
         else:
@@ -77,7 +82,7 @@ class TensorEnvs(Envs):
         may_look = self.state.is_cpu or starts is not None
         for played in range(0, self.time_limit, CHUNK):
             rows = self.rollout(min(CHUNK, self.time_limit - played))
-            done = ended(rows)
+            done = self.layout.ended(rows)
             so_far = endings + done.cumsum(0)
             yield rows, so_far == done
             endings = so_far[-1]

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import wrappers
 
-EXTRA = {"Pendulum-v1": -170.0}  # for envs that Gymnasium gives none
+from rl_lightning.envs.known import known
 
 # These leave every reward, start and ending as it is.
 NEUTRAL = (
@@ -24,7 +24,7 @@ def layers(env: gym.Env) -> list[gym.Env]:
 def of(env: gym.Env, time_limit: int | None, is_id: bool) -> tuple[float | None, str]:
     """The threshold; or None and, if the env has one that doesn't apply, the reason."""
     spec = env.unwrapped.spec
-    threshold = EXTRA.get(spec.id, spec.reward_threshold) if spec else None
+    threshold = (known(spec.id).threshold or spec.reward_threshold) if spec else None
     if spec is None or threshold is None:
         return None, ""
     changed = _change(spec.id, spec.kwargs, time_limit)

@@ -17,9 +17,6 @@ from rl_lightning.media.frames import MAX_FPS, LazyFrames
 
 MAX_SIZE = (640, 640)
 
-# On import, because some envs load pygame as soon as they are made.
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-
 
 class CannotRender(RuntimeError):
     """The environment gives no pictures."""
@@ -61,6 +58,19 @@ def _headless() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
+def moments(
+    env: gym.Env, policy: Callable[[Any], Any], seed: int
+) -> Iterator[tuple[Any, float, bool]]:
+    """Along one episode: each observation, the return so far, and whether it is the last."""
+    (observation, _), total, done = env.reset(seed=seed), 0.0, False
+    while True:
+        yield observation, total, done
+        if done:
+            return
+        observation, reward, terminated, truncated, _ = env.step(policy(observation))
+        total, done = total + np.asarray(reward).item(), terminated or truncated
+
+
 @_headless()
 def film(env: gym.Env, policy: Callable[[Any], Any], seed: int, max_frames: int = 500) -> Clip:
     """Play one episode in `env`, which has `render_mode="rgb_array"` and a time limit.
@@ -73,14 +83,8 @@ def film(env: gym.Env, policy: Callable[[Any], Any], seed: int, max_frames: int 
     env_fps = env.metadata.get("render_fps") or 30
     stride = math.ceil(env_fps / MAX_FPS)
 
-    observation, _ = env.reset(seed=seed)
-    shots = [_shoot(env, 0, observation)]
-    steps, total_reward, done = 0, 0.0, False
-    while not done:
-        observation, reward, terminated, truncated, _ = env.step(policy(observation))
-        steps += 1
-        total_reward += float(reward)
-        done = terminated or truncated
+    shots: list[_Shot] = []
+    for steps, (observation, total_reward, done) in enumerate(moments(env, policy, seed)):  # noqa: B007
         if steps > stride * max_frames:  # The length isn't known ahead, so halve as it grows.
             shots, stride = shots[::2], stride * 2
         if done or steps % stride == 0:

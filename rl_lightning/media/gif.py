@@ -13,6 +13,7 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image
 
+from rl_lightning.files import write_whole
 from rl_lightning.media.frames import MAX_FPS, Animation
 from rl_lightning.media.palette import quantise
 
@@ -27,15 +28,7 @@ def write_gif(path: Path, animation: Animation) -> Path:
     """Write `animation` to `path`, in real time, dropping frames above `MAX_FPS`."""
     if not animation.fps > 0:
         raise ValueError(f"fps must be positive, not {animation.fps}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Frames are drawn as they are written, and a failure mustn't leave half a GIF at `path`.
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(_blocks(animation))
-        return partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    return write_whole(path, lambda file: file.writelines(_blocks(animation)))
 
 
 def _blocks(animation: Animation) -> Iterator[bytes]:

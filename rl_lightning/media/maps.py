@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from rl_lightning.media.plots import COLOURS
+from rl_lightning.types import Axis
 
 ARROWS = {"left": "←", "right": "→", "up": "↑", "down": "↓"}
 MAX_NUMBERED = 64  # cells that have room for a number
@@ -19,23 +20,16 @@ MAX_ARROWS = 1_000
 MAX_TICKS = 12
 
 
-class Axis(NamedTuple):
-    label: str
-    low: float
-    high: float
-
-
-class Layout(NamedTuple):
+class Board(NamedTuple):
     cells: np.ndarray  # [rows, columns] of state numbers; -1 is blank
-    axes: tuple[Axis, Axis] | None  # x and y, if continuous; else a board, with row 0 on top
+    axes: tuple[Axis, Axis] | None  # x and y, if continuous; else row 0 is on top
     caption: str = ""
-    actions: Sequence[str] = ()  # their names, where the board has its own
 
 
 class Maps(NamedTuple):
     """A number for each state. In `policy`, `len(actions)` means that all actions tie."""
 
-    layout: Layout
+    board: Board
     reward: np.ndarray
     value: np.ndarray
     policy: np.ndarray
@@ -55,7 +49,7 @@ def _numbers(maps: Maps, numbers: np.ndarray, title: str, subject: str) -> Figur
     figure, axes, image = _draw(maps, numbers, title, subject, cmap="viridis")
     shown: np.ma.MaskedArray = np.ma.asarray(image.get_array())
     extend = "neither"
-    if maps.layout.axes and shown.count():
+    if maps.board.axes and shown.count():
         # A sliver of states, such as those that end an episode, would use up the whole scale.
         low, high = np.percentile(shown.compressed(), [2, 98])
         if 0 < high - low < np.ptp(shown.compressed()) / 3:
@@ -71,12 +65,12 @@ def _numbers(maps: Maps, numbers: np.ndarray, title: str, subject: str) -> Figur
 
 def _policy(maps: Maps, subject: str) -> Figure:
     count = len(maps.actions)
-    if maps.layout.axes or count >= len(COLOURS):  # On continuous axes, actions are in order.
+    if maps.board.axes or count >= len(COLOURS):  # On continuous axes, actions are in order.
         colours = colormaps["RdYlBu_r"](np.linspace(0.1, 0.9, count))
     else:
         colours = to_rgba_array(COLOURS[:count])
     names = list(maps.actions)
-    if (maps.policy[maps.layout.cells[maps.layout.cells >= 0]] == count).any():
+    if (maps.policy[maps.board.cells[maps.board.cells >= 0]] == count).any():
         names, colours = [*names, "all tie"], np.vstack([colours, to_rgba_array("0.65")])
     style = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(names) - 0.5}
     figure, axes, image = _draw(maps, maps.policy, "Best policy", subject, **style)
@@ -94,7 +88,7 @@ def _policy(maps: Maps, subject: str) -> Figure:
 def _draw(
     maps: Maps, numbers: np.ndarray, title: str, subject: str, **style: Any
 ) -> tuple[Figure, Axes, AxesImage]:
-    cells, continuous = maps.layout.cells, maps.layout.axes
+    cells, continuous = maps.board.cells, maps.board.axes
     figure = Figure(figsize=(7.5, 5.5), dpi=120, layout="compressed")
     axes = figure.add_subplot()
     axes.set_title(
@@ -106,7 +100,7 @@ def _draw(
         style |= {"extent": (x.low, x.high, y.low, y.high), "origin": "lower", "aspect": "auto"}
         axes.set(xlabel=x.label, ylabel=y.label)
     else:
-        axes.set(xticks=[], yticks=[], xlabel=maps.layout.caption)
+        axes.set(xticks=[], yticks=[], xlabel=maps.board.caption)
     image = axes.imshow(shown, interpolation="nearest", **style)
     if continuous and maps.path is not None:
         _path(axes, maps.path, continuous[0])

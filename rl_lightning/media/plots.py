@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from rl_lightning.files import write_whole
 from rl_lightning.media import curves
 from rl_lightning.media.curves import Run
 
@@ -95,9 +96,7 @@ def action_values(
 
 
 def save_png(figure: Figure, path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, format="png", dpi=120)
-    return path
+    return write_whole(path, lambda file: figure.savefig(file, format="png", dpi=120))
 
 
 def _figure(xlabel: str, ylabel: str, title: str = "") -> tuple[Figure, Axes]:

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from rl_lightning.algorithms import Algorithm, OffPolicy, OnPolicy
+from rl_lightning.core.settings import constructors
 from rl_lightning.envs.task import DEFAULT_TIME_LIMIT
 
 BUDGETS = {"total_steps", "total_episodes"}
@@ -84,5 +85,5 @@ class Recipe:
 
     def _own(self, name: str) -> int:
         """A setting of the recipe's, or else the algorithm's default."""
-        signatures = (inspect.signature(cls.__init__).parameters for cls in self.algorithm.__mro__)  # type: ignore[misc]
+        signatures = (inspect.signature(init).parameters for init in constructors(self.algorithm))
         return self.settings.get(name) or next(p[name].default for p in signatures if name in p)

@@ -109,11 +109,3 @@ BUILT_IN = {
 def is_built_in(reward: Reward) -> bool:
     """Is it made of these terms alone?"""
     return reward.weights.keys() <= {part for known in BUILT_IN.values() for part in known.weights}
-
-
-MEASURES: dict[str, dict[str, Callable[[Transition], Tensor]]] = {
-    "CartPole-v1": {"steps_balanced": lambda t: torch.ones_like(t.reward)},
-    "MountainCar-v0": {"steps_to_flag": lambda t: torch.ones_like(t.reward)},
-    "Pendulum-v1": {"steps_upright": lambda t: (t.next_obs[..., 0] > 0.95).to(t.reward.dtype)},
-}
-"""What the article plots for each task: summed over an episode and logged, but never paid."""

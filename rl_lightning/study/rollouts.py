@@ -1,22 +1,27 @@
 """Whole episodes in real Gymnasium, kept as rewards see them."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rl_lightning.data.pay import in_env_units
+from rl_lightning.engine import Engine
+from rl_lightning.engine.randomness import CPU
 from rl_lightning.envs.actions import Actions
-from rl_lightning.envs.group import EnvGroup
-from rl_lightning.envs.spaces import unflatten
+from rl_lightning.envs.adapter import GymnasiumEnvs
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
 from rl_lightning.types import NonFiniteError, Transition, map_tensors
 
-Player = Callable[[np.ndarray, int], np.ndarray]
-"""From flat observations `[n, D]` and the step's number to actions in the env's own units."""
+Player = Callable[[Tensor, int, int], Tensor]
+"""From flat observations `[n, D]`, the step's number and the first seed, to a policy's actions."""
 
 HOLDS = (1, 4, 1, 16, 1, 10**9)  # for how many steps a random episode holds each action
 MAX_RANDOM_EPISODES = 240
@@ -25,58 +30,48 @@ MAX_RANDOM_NUMBERS = 20_000_000  # in all observations together
 
 
 def play(
-    group: EnvGroup, actions: Actions, player: Player, seeds: Sequence[int], limit: int
-) -> list[Transition]:
-    """An episode `[T, ...]` for each reset seed, played side by side for at most `limit` steps."""
-    convert = actions.converter()
-    obs = group.reset_some(list(enumerate(seeds)))
-    playing = np.arange(len(seeds))
-    record = []
-    for step in range(limit):
-        chosen = player(obs, step)
-        results = group.step_some([(n, convert(a)) for n, a in zip(playing.tolist(), chosen)])
-        if not (np.isfinite(results).all() and np.isfinite(obs).all()):
-            raise NonFiniteError(
-                f"{group.task.name} gave an observation or a reward that isn't finite, "
-                f"at step {step + 1} of an episode"
-            )
-        record.append((playing, obs, chosen, results))
-        going = ~results[:, -2:].any(1)
-        playing, obs = playing[going], results[going, :-3]
-        if not len(playing):
-            break
-    owner, before, action, after = (torch.from_numpy(np.concatenate(x)) for x in zip(*record))
-    space = group.task.observation_space
-    steps = Transition(
-        unflatten(space, before),
-        action,
-        after[:, -3].clone(),
-        unflatten(space, after[:, :-3]),
-        after[:, -2].bool(),
-        after[:, -1].bool(),
-    )
-    return [select(steps, owner == n) for n in range(len(seeds))]
+    task: Task, actions: Actions, player: Player, seeds: range, together: int = 1
+) -> Iterator[Transition]:
+    """An episode `[T, ...]` for each reset seed, so many of them played side by side."""
+
+    def policy(obs: Tensor) -> Tensor:
+        return player(obs[0], next(steps), first)[None]
+
+    envs = GymnasiumEnvs(task, (1, together), policy, actions, Engine(CPU), "playing")
+    with contextlib.closing(envs):
+        for first in seeds[::together]:
+            steps = itertools.count()
+            rows, valid = envs.whole_episodes(list(range(first, first + together)))
+            for env in range(together):
+                real = slice(int(valid[:, 0, env].sum()))
+                t = select(envs.layout.transitions(rows), (real, 0, env))
+                if (bad := ~(t.reward + (t.obs - t.next_obs).sum(-1)).isfinite()).any():
+                    raise NonFiniteError(
+                        f"{task.name} gave an observation or a reward that isn't finite, "
+                        f"at step {int(bad.nonzero()[0]) + 1} of an episode"
+                    )
+                yield in_env_units(t, task.observation_space, actions)
 
 
 def random_episodes(task: Task, actions: Actions, steps: int) -> list[Transition]:
     """About `steps` random steps. Held actions reach places, and stand still, as jitter can't."""
     generator = torch.Generator().manual_seed(0)
     steps = min(steps, max(1, MAX_RANDOM_NUMBERS // task.obs_size))
-    limit = min(task.time_limit, MAX_RANDOM_LENGTH, steps)
-    episodes: list[Transition] = []
-    with contextlib.closing(EnvGroup(task)) as group:
-        while steps > 0 and (seed := len(episodes)) < MAX_RANDOM_EPISODES:
-            draws = torch.rand(limit, actions.size, generator=generator)
-            draws = draws[torch.arange(limit) // HOLDS[seed % len(HOLDS)]]
-            draws = 2 * draws - 1 if actions.continuous else draws * torch.tensor(actions.choices)
-            script = actions(actions.from_floats(draws)).numpy()
-            episodes += play(group, actions, _following(script), [seed], limit)
-            steps -= len(episodes[-1].reward)
+    task = replace(task, time_limit=min(task.time_limit, MAX_RANDOM_LENGTH, steps))
+
+    @functools.lru_cache(1)
+    def script(seed: int) -> Tensor:
+        draws = torch.rand(task.time_limit, actions.size, generator=generator)
+        draws = draws[torch.arange(task.time_limit) // HOLDS[seed % len(HOLDS)]]
+        draws = 2 * draws - 1 if actions.continuous else draws * torch.tensor(actions.choices)
+        return draws.view(-1, 1, *actions.shape).to(actions.column.dtype)
+
+    episodes = []
+    for episode in play(task, actions, lambda _, t, n: script(n)[t], range(MAX_RANDOM_EPISODES)):
+        episodes.append(episode)
+        if (steps := steps - len(episode.reward)) <= 0:
+            break
     return episodes
-
-
-def _following(script: np.ndarray) -> Player:
-    return lambda _, step: script[step : step + 1]
 
 
 def select(steps: Transition, which: Any) -> Transition:

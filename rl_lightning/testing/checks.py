@@ -81,9 +81,7 @@ def _makers(algorithm: Make, settings: dict[str, Any]) -> dict[str, Make]:
 
 
 def _fit(agent: Algorithm, resume: Path | None = None, blocks: int = -1) -> Trainer:
-    parts = ("checkpointing", "progress_bar", "model_summary")
-    off: dict[str, Any] = {f"enable_{part}": False for part in parts}
-    trainer = Trainer(accelerator="cpu", logger=False, max_epochs=-1, max_steps=blocks, **off)
+    trainer = quiet.trainer(max_steps=blocks)
     trainer.fit(agent, ckpt_path=resume)
     return trainer
 
@@ -156,8 +154,18 @@ def _resumes(make: Make) -> str | None:
 
 
 def _batches(make: Make) -> str | None:
+    """Whatever is done to one member's weights, the other must end exactly as it would have."""
+    plain, disturbed = _short(make, seeds=2), _short(make, seeds=2)
+    with torch.no_grad():
+        for parameter in disturbed.parameters():
+            parameter[1] = 0.5 * parameter[1] + 0.1
     try:
-        _fit(_short(make, seeds=2), blocks=2)
+        for agent in (plain, disturbed):
+            _fit(
+                agent, blocks=1 if isinstance(agent, Episodic) else 3
+            )  # which waits for the longest
     except UsageError as error:
         return f"{error}."
-    return None
+    if _largest_gap(plain.member(0), disturbed.member(0)) < 1e-6:
+        return None
+    return f"one seed's weights affect another's. {_suspects(plain, ALL_HOOKS)}"

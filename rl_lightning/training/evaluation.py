@@ -9,7 +9,7 @@ from torch import Tensor
 from rl_lightning.engine import Engine, RandomStream, native_kernels
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
-from rl_lightning.envs.batched import REWARD, Envs, Policy
+from rl_lightning.envs.batched import Envs, Policy
 from rl_lightning.envs.task import Task
 from rl_lightning.envs.tensor import TensorEnvs
 
@@ -45,19 +45,18 @@ class Evaluator:
         return torch.cat(rounds, 1).cpu()
 
     def _play(self, starts: list[int], members: np.ndarray | None) -> Tensor:
-        chunks = self._envs(len(starts)).episodes(starts, members)
+        envs = self._envs(len(starts))
         paid = (
-            torch.where(valid, rows[..., REWARD], 0.0).double().sum(0) for rows, valid in chunks
+            torch.where(valid, envs.layout.read(rows, "reward"), 0.0).double().sum(0)
+            for rows, valid in envs.episodes(starts, members)
         )
         return functools.reduce(torch.add, paid)
 
     def _envs(self, width: int) -> Envs:
         if width not in self.envs:
-            player = ((self.seeds, width), self.policy, self.actions, self.engine, "evaluation")
-            if self.physics:
-                self.envs[width] = TensorEnvs(self.physics, self.task.time_limit, *player)
-            else:
-                self.envs[width] = GymnasiumEnvs(self.task, *player)
+            kind = TensorEnvs if self.physics else GymnasiumEnvs
+            player = (self.policy, self.actions, self.engine, "evaluation")
+            self.envs[width] = kind(self.task, (self.seeds, width), *player)
         return self.envs[width]
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.engine import Accelerated, Engine, Optimizers, Population
+from rl_lightning.engine.modes import InEval, unmoved
 from rl_lightning.types import Loss, UsageError
 
 
@@ -26,24 +27,35 @@ class Periodic(NamedTuple):
     env_steps: int
 
 
+class Maths(NamedTuple):
+    """An algorithm's hooks for learning."""
+
+    objectives: Callable[[], Sequence[Objective]]
+    periodic: Callable[[], Sequence[Periodic]]
+    after_update: Callable[[], None] | None
+    paces: Callable[[Any], Loss] | None  # the loss that `after_update` follows; else the last
+    sensitive: Sequence[nn.Module]  # the modules whose mode may matter
+    acting: Sequence[nn.Module]  # those of them that must stay as they were when they played
+
+
 class Learner:
     """It follows what callbacks do between blocks: to settings, weights and optimizers."""
 
     def __init__(
-        self,
-        objectives: Callable[[], Sequence[Objective]],
-        after_update: Callable[[], None] | None,
-        periodic: Callable[[], Sequence[Periodic]],
-        optimizers: Optimizers,
-        population: Population,
-        engine: Engine,
+        self, maths: Maths, optimizers: Optimizers, population: Population, engine: Engine
     ) -> None:
-        self.list_objectives, self.list_periodic = objectives, periodic
-        self.after_update, self.optimizers, self.population = after_update, optimizers, population
-        self.objectives, self.periodic = list(objectives()), list(periodic())
+        self.maths, self.optimizers, self.population = maths, optimizers, population
+        self.objectives, self.periodic = list(maths.objectives()), list(maths.periodic())
         self.loss_names = _names(self.objectives)
         self.hooks: list[list[Any]] = [[] for _ in self.objectives + self.periodic]  # one each
         self.losses = [functools.partial(_with_metrics, hook) for hook in self.hooks]
+        pacing = [i for i, objective in enumerate(self.objectives) if objective.loss == maths.paces]
+        self.pace = (pacing or [len(self.objectives) - 1])[-1]
+        # After the last objective's step, it compiles with that. Else it waits for the others.
+        after = [maths.after_update] if maths.after_update else []
+        self.after_last = after if self.pace == len(self.objectives) - 1 else []
+        job = functools.partial(self._run_job, after)
+        self.after_all = after and not self.after_last and engine.accelerate(job, "after_update")
         self.steps = [
             engine.accelerate(
                 functools.partial(self._step, i), name, self.hooks[i], *optimizers.watched
@@ -56,6 +68,8 @@ class Learner:
             )
             for hook, (job, every) in zip(self.hooks[len(self.steps) :], self.periodic)
         ]
+        for name in self.loss_names if optimizers.tell and engine.compile else ():
+            engine.refuse(name, "a Lightning hook is to see each gradient or optimizer step")
         self.bound: dict[Accelerated, Callable[..., Any]] = {}
         self.updates, self.compiles = 0, engine.compile
         self.batch_type: Any = None
@@ -73,12 +87,13 @@ class Learner:
     def refresh(self) -> None:
         """Before each block."""
         self._follow()
+        self.population.follow()
         self.optimizers.refresh()
         self.bound.clear()
 
     def _follow(self) -> None:
         if self.is_outdated or self._arrangement() != self.arrangement:
-            objectives, periodic = list(self.list_objectives()), list(self.list_periodic())
+            objectives, periodic = list(self.maths.objectives()), list(self.maths.periodic())
             if (_names(objectives), len(periodic)) != (self.loss_names, len(self.periodic)):
                 raise UsageError(
                     "objectives() and periodic() must list the same work all through a fit"
@@ -97,6 +112,8 @@ class Learner:
                 hook[:] = [function]
         self.candidates = [_moved_by(objective) for objective in self.objectives]
         self.parameters = [tuple(p for p in group if p.requires_grad) for group in self.candidates]
+        sensitive, acting = self.maths.sensitive, self.maths.acting
+        self.in_eval = [[*acting, *unmoved(sensitive, moved)] for moved in self.parameters]
         groups = self.optimizers.groups
         self.held = {p for group in groups for p in group["params"]}
         trainable = dict.fromkeys(p for group in self.parameters for p in group)
@@ -113,7 +130,11 @@ class Learner:
     def _step(self, i: int, *fields: Tensor) -> tuple[Tensor, ...]:
         """One step on objective `i`. Returns its loss and its metrics."""
         batch, parameters = self.batch_type(*fields), self.parameters[i]
-        loss, metrics = self.population.map(self.losses[i], batch)
+        if self.in_eval[i]:
+            with InEval(self.in_eval[i], gradients=True):
+                loss, metrics = self.population.map(self.losses[i], batch)
+        else:
+            loss, metrics = self.population.map(self.losses[i], batch)
         is_number = isinstance(loss, Tensor) and loss.ndim == self.member_axes
         if not is_number or parameters and not loss.requires_grad and not self._has_frozen_part(i):
             raise UsageError(
@@ -122,17 +143,17 @@ class Learner:
             )
         if parameters and loss.requires_grad:
             self.optimizers.minimise(loss, parameters)
-        if self.after_update and i == len(self.objectives) - 1:
-            self._run_job([self.after_update])
+        if self.after_last and i == self.pace:
+            self._run_job(self.after_last)
         self.names[i] = [self.loss_names[i], *metrics]
         return tuple(map(Tensor.detach, (loss, *metrics.values())))
 
     def _has_frozen_part(self, i: int) -> bool:
         return len(self.parameters[i]) < len(self.candidates[i])
 
-    @torch.no_grad()
     def _run_job(self, hook: list[Callable[[], None]]) -> tuple[()]:
-        self.population.map(hook[0])
+        with InEval(self.maths.sensitive):
+            self.population.map(hook[0])
         return ()
 
     def _call(self, function: Accelerated, *batch: Tensor) -> Any:
@@ -160,6 +181,8 @@ class Learner:
             for objective, step, outputs in zip(self.objectives, self.steps, results):
                 if self.updates % objective.every == 0:
                     outputs.append(self._call(step, *batch))
+            if self.after_all and self.updates % self.objectives[self.pace].every == 0:
+                self._call(self.after_all)
             self.updates += 1
             if self.updates == 1:
                 self.optimizers.refresh()

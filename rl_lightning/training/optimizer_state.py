@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from rl_lightning.engine.modes import put
 from rl_lightning.types import UsageError
 
 
@@ -24,6 +25,7 @@ class OptimizerState:
             "groups": [[[names[p] for p in g] for g in own] for own in groups]
             if is_named
             else None,
+            "in_eval": [name for name, m in self.module.named_modules() if not m.training],
             "requires_grad": {
                 name: p.requires_grad
                 for name, p in named.items()
@@ -34,6 +36,8 @@ class OptimizerState:
     def load_state_dict(self, state: dict[str, Any]) -> set[Tensor]:
         """Returns the parameters that the optimizers held just now, but not when saved."""
         named, before = dict(self.module.named_parameters()), self._held()
+        if "" not in state["in_eval"]:  # after a fit, all are
+            put([m for name, m in self.module.named_modules() if name in state["in_eval"]], False)
         for name, flag in state["requires_grad"].items():
             named[name].requires_grad_(flag)
         for optimizer, groups in zip(self.optimizers, state["groups"] or ()):

@@ -7,22 +7,22 @@ import functools
 import itertools
 import logging
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import psutil
 import torch
 
 from rl_lightning.engine import why_not_compile
+from rl_lightning.envs.task import Task
 from rl_lightning.types import UsageError
-
-if TYPE_CHECKING:
-    from rl_lightning.core.base import Algorithm
-    from rl_lightning.core.hooks import Hooks
 
 log = logging.getLogger(__name__)
 
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 
+LOG_EVERY = 500  # env steps, or eight blocks if that is more
+EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
 GPU_ARITHMETIC = 8_000_000
 COMPILE_SECONDS = 20  # with an empty cache
 BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
@@ -33,20 +33,63 @@ class Plan(NamedTuple):
     tensor_env: bool
 
 
-def choose(agent: "Algorithm", device: torch.device, earlier: Plan | None = None) -> Plan:
+class Memory(NamedTuple):
+    """How many steps a seed holds at once, and the settings that make it so many."""
+
+    stored: int = 0  # as they were played
+    scaled: int = 0  # as hooks see them
+    settings: str = ""
+
+
+class Workload(NamedTuple):
+    """How much a fit is to do. First the agent's settings of these names, then what follows."""
+
+    task: Task
+    seed: int
+    seeds: int
+    num_envs: int
+    env_workers: int
+    total_steps: int | None
+    total_episodes: int | None
+    eval_every: int
+    eval_episodes: int
+    lr_decay_steps: int | None
+    lr_final_factor: float
+    check_finite: bool
+    compile_mode: Literal["auto"] | bool
+    tensor_env: Literal["auto"] | bool
+    expected_steps: int | None  # when it is likely to stop, if short of its budget
+    losses_per_step: float
+    arithmetic: int  # roughly the multiplications in one forward pass of an update, for all seeds
+    memory: Memory
+
+    @property
+    def most_steps(self) -> int:
+        """The budget in env steps, if every episode ran to its time limit."""
+        by_episodes = (self.total_episodes or 0) * self.task.time_limit
+        return min(filter(None, [self.total_steps, by_episodes, 2**53]))
+
+    def log_steps(self, block_steps: int) -> int:
+        return max(LOG_EVERY, 8 * block_steps)
+
+    def epoch_steps(self, block_steps: int) -> int:
+        return self.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_steps(block_steps)
+
+
+def choose(work: Workload, device: torch.device, earlier: Plan | None = None) -> Plan:
     """A resumed run keeps its `earlier` plan, wherever its settings leave the choice open."""
-    compile = agent.compile_mode
+    compile = work.compile_mode
     if compile == "auto":
-        compile = earlier.compile if earlier else repays_compiling(agent, device)
+        compile = earlier.compile if earlier else repays_compiling(work, device)
     if compile and (cause := why_not_compile(device)):
-        if agent.compile_mode is True:
+        if work.compile_mode is True:
             raise UsageError(f"compile is true, but {cause}; with false or auto it runs eagerly")
         _say_once(f"Running eagerly, which is slower: {cause}.")
         compile = False
-    tensor_env = earlier.tensor_env if earlier else agent.tensor_env
+    tensor_env = earlier.tensor_env if earlier else work.tensor_env
     if tensor_env == "auto":
-        is_faster = compile or agent.seeds * agent.num_envs >= BATCH_FOR_TENSOR_ENVS
-        tensor_env = is_faster and agent.task.physics is not None and not agent.env_workers
+        is_faster = compile or work.seeds * work.num_envs >= BATCH_FOR_TENSOR_ENVS
+        tensor_env = is_faster and work.task.physics is not None and not work.env_workers
     return Plan(compile, tensor_env)
 
 
@@ -55,39 +98,27 @@ def _say_once(message: str) -> None:
     log.warning(message)
 
 
-def most_steps(agent: "Hooks") -> int:
-    """The budget in env steps, if every episode ran to its time limit."""
-    by_episodes = (agent.total_episodes or 0) * agent.task.time_limit
-    return min(filter(None, [agent.total_steps, by_episodes, 2**53]))
-
-
-def repays_compiling(agent: "Algorithm", device: torch.device) -> bool:
+def repays_compiling(work: Workload, device: torch.device) -> bool:
     """It saves eager calls' overhead, not arithmetic."""
-    by_episodes = (agent.total_episodes or math.inf) * min(agent.task.time_limit, 1_000) * 0.75
-    steps = min(agent.expected_steps or math.inf, agent.total_steps or math.inf, by_episodes)
-    acts = steps / agent.num_envs
-    if agent.eval_every:
-        acts += steps / agent.eval_every * min(agent.task.time_limit, 500)
-    updates = steps * agent.updates_per_step * len(agent.objectives())
-    slowdown = (3 if agent.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
-    return slowdown * (48e-6 * acts + 200e-6 * updates) > COMPILE_SECONDS
+    by_episodes = (work.total_episodes or math.inf) * min(work.task.time_limit, 1_000) * 0.75
+    steps = min(work.expected_steps or math.inf, work.total_steps or math.inf, by_episodes)
+    acts = steps / work.num_envs
+    if work.eval_every:
+        acts += steps / work.eval_every * min(work.task.time_limit, 500)
+    slowdown = (3 if work.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
+    return slowdown * (48e-6 * acts + 200e-6 * steps * work.losses_per_step) > COMPILE_SECONDS
 
 
-def arithmetic(agent: "Algorithm") -> int:
-    """Roughly the multiplications in one forward pass of an update, for all seeds."""
-    return sum(p.numel() for p in agent.parameters() if p.requires_grad) * agent.update_size
-
-
-def threads(agent: "Algorithm") -> int:
+def threads(work: Workload) -> int:
     """Small products lose more in waking other threads than they gain from them."""
-    return max(1, min(torch.get_num_threads(), arithmetic(agent) // 4_000_000))
+    return max(1, min(torch.get_num_threads(), work.arithmetic // 4_000_000))
 
 
-def device(accelerator: Accelerator, agent: "Algorithm") -> Literal["cpu", "gpu"]:
+def device(accelerator: Accelerator, work: Workload) -> Literal["cpu", "gpu"]:
     """A GPU pays a fixed cost for every kernel, which only large batches or populations repay."""
     require_device(accelerator)
     if accelerator == "auto":
-        return "gpu" if arithmetic(agent) > GPU_ARITHMETIC and torch.cuda.is_available() else "cpu"
+        return "gpu" if work.arithmetic > GPU_ARITHMETIC and torch.cuda.is_available() else "cpu"
     return "cpu" if accelerator == "cpu" else "gpu"
 
 
@@ -96,29 +127,27 @@ def require_device(accelerator: Accelerator) -> None:
         raise UsageError("PyTorch sees no CUDA GPU on this machine; use --accelerator cpu")
 
 
-def require_room_for_networks(agent: "Hooks") -> None:
+def require_room_for_networks(inputs: int, hidden_sizes: Sequence[int], seeds: int) -> None:
     """Judged from the settings, as building networks that don't fit would hang the machine."""
-    sizes = [agent.obs_size, *agent.hidden_sizes]
-    weights = sum(before * after for before, after in itertools.pairwise(sizes))
+    weights = sum(before * after for before, after in itertools.pairwise([inputs, *hidden_sizes]))
     copies = 8  # target, best, gradient and optimizer state, for a network or two
-    what = f"networks with hidden_sizes {list(agent.hidden_sizes)} for {agent.seeds:,} seed(s)"
-    _require_memory(4 * weights * copies * agent.seeds, what, torch.device("cpu"))
+    what = f"networks with hidden_sizes {list(hidden_sizes)} for {seeds:,} seed(s)"
+    _require_memory(4 * weights * copies * seeds, what, torch.device("cpu"))
 
 
-def require_room_somewhere(agent: "Hooks") -> None:
-    """Before the device is known, and before the networks of thousands of seeds are built."""
+def require_room_for_data(
+    task: Task, memory: Memory, seeds: int, device: torch.device | None = None
+) -> None:
+    """On the `device` or, before that is known, on any."""
+    stored, scaled = (2 * n * task.obs_size + 32 for n in (task.obs_dtype.itemsize, 4))
+    size = (stored * memory.stored + scaled * memory.scaled) * seeds
+    what = f"{memory.settings} for {seeds:,} seed(s)"
     try:
-        require_room_for_data(agent, torch.device("cpu"))
+        _require_memory(size, what, device or torch.device("cpu"))
     except UsageError:
-        if not torch.cuda.is_available():
+        if device or not torch.cuda.is_available():
             raise
-        require_room_for_data(agent, torch.device("cuda"))
-
-
-def require_room_for_data(agent: "Hooks", device: torch.device) -> None:
-    transitions, settings = agent.memory_needed()
-    size = 4 * (2 * agent.obs_size + agent.actions.size + 4) * transitions * agent.seeds
-    _require_memory(size, f"{settings} for {agent.seeds:,} seed(s)", device)
+        _require_memory(size, what, torch.device("cuda"))
 
 
 def _require_memory(size: int, what: str, device: torch.device) -> None:

@@ -2,25 +2,47 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from lightning import Trainer
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from rl_lightning.functional import linear_schedule
+from rl_lightning.training.plan import Workload
 from rl_lightning.types import UsageError
 
 log = logging.getLogger(__name__)
 
 
-class Rates:
-    """Steps the schedulers of `configure_optimizers`, or a linear decay, once an env step."""
+def stepped_by_epoch(configured: Any) -> list[Any]:
+    """Those schedulers that `configure_optimizers` gave the interval "epoch" in so many words."""
+    if isinstance(configured, dict) and configured.get("interval") == "epoch":
+        return [configured.get("scheduler", configured.get("lr_scheduler"))]
+    inner = configured.values() if isinstance(configured, dict) else configured
+    is_nested = isinstance(configured, dict | list | tuple)
+    return [found for part in inner for found in stepped_by_epoch(part)] if is_nested else []
 
-    def __init__(
-        self, trainer: Trainer, decay_steps: int | None, final_factor: float, budget: int
-    ) -> None:
+
+class Rates:
+    """Steps the schedulers of `configure_optimizers`, or a linear decay, once an env step.
+
+    Those in `by_epoch` step once an epoch.
+    """
+
+    def __init__(self, trainer: Trainer, work: Workload, by_epoch: Sequence[Any]) -> None:
+        decay_steps, final_factor, budget = (
+            work.lr_decay_steps,
+            work.lr_final_factor,
+            work.most_steps,
+        )
         self.optimizers = trainer.optimizers
-        self.schedulers: list[Any] = [config.scheduler for config in trainer.lr_scheduler_configs]
+        self.configs = trainer.lr_scheduler_configs
+        self.schedulers: list[Any] = [config.scheduler for config in self.configs]
+        for config in self.configs:
+            config.interval = "epoch" if config.scheduler in by_epoch else "step"
+        if any(config.frequency != 1 for config in self.configs):
+            raise UsageError("a scheduler's frequency can't be honoured; scale its own lengths")
         if any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in self.schedulers):
             raise UsageError(
                 "ReduceLROnPlateau is no schedule over env steps; use another scheduler"
@@ -45,17 +67,25 @@ class Rates:
             for group in self.groups:
                 group["lr"] = group.pop("initial_lr", group["lr"])
 
-    def advance(self, steps: int) -> None:
+    def advance(self, steps: int, ends_epoch: bool = False) -> None:
         self.steps = steps
         if self.decay_steps:
             factor = linear_schedule(1, self.final_factor, self.decay_steps)(steps)
             for group in self.groups:
                 group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
-        for scheduler in self.schedulers:
-            if type(scheduler) is LambdaLR:  # a function of the step, so it can skip ahead
-                scheduler.last_epoch = steps - 1
+        for config, scheduler in zip(self.configs, self.schedulers):
+            count = min(steps, self.budget)  # which the last block may pass
+            if config.interval == "epoch":
+                count = scheduler.last_epoch + ends_epoch
+            elif type(scheduler) is LambdaLR:  # a function of the step, so it can skip ahead
+                scheduler.last_epoch = count - 1
+            if count > getattr(scheduler, "total_steps", count):
+                raise UsageError(
+                    f"{type(scheduler).__name__} has run out of its {scheduler.total_steps:,} "
+                    "steps. It takes one for each env step, so give it the agent's total_steps"
+                )
             with warnings.catch_warnings(action="ignore"):  # of stepping before the first update
-                for _ in range(scheduler.last_epoch, steps):
+                for _ in range(scheduler.last_epoch, count):
                     scheduler.step()
 
     def rescale(self, old: float, new: float) -> None:
@@ -90,9 +120,6 @@ class Rates:
             scheduler.load_state_dict(dict(saved))
         self.steps, self.saved_decay_steps = steps, state["decay_steps"]
         if state["asked"] == self.asked:
-            self.decay_steps, budget, self.budget = (
-                state["decay_steps"],
-                self.budget,
-                state["budget"],
-            )
+            self.decay_steps = state["decay_steps"]
+            budget, self.budget = self.budget, state["budget"]
             self.extend(budget)

@@ -1,90 +1,108 @@
 """Everything that one call of `Trainer.fit` needs and that must survive a resume."""
 
 import contextlib
+import math
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from lightning import Trainer
+from torch import Tensor, nn
 
-from rl_lightning.core.hooks import Hooks
 from rl_lightning.data.collector import Collector
-from rl_lightning.engine import Engine, Optimizers, Population, RandomStream, native_kernels
+from rl_lightning.data.datasets import Blocks
+from rl_lightning.data.pay import Pay
+from rl_lightning.engine import Engine, Optimizers, Population, RandomStream, modes, native_kernels
+from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
-from rl_lightning.envs.batched import Envs
+from rl_lightning.envs.batched import Envs, Policy
 from rl_lightning.envs.tensor import TensorEnvs
-from rl_lightning.rewards import Reward
 from rl_lightning.training import plan
 from rl_lightning.training.best import Best
 from rl_lightning.training.curves import Curves
 from rl_lightning.training.evaluation import SELECTION_STARTS, Evaluator
 from rl_lightning.training.finite import FiniteCheck
-from rl_lightning.training.learner import Learner
+from rl_lightning.training.learner import Learner, Maths
 from rl_lightning.training.optimizer_state import OptimizerState
 from rl_lightning.training.rates import Rates
 from rl_lightning.types import UsageError
 
-if TYPE_CHECKING:
-    from rl_lightning.core.base import Algorithm
 
-LOG_EVERY = 500  # env steps, or eight blocks if that is more
-EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
+class Parts(NamedTuple):
+    """All that a session knows of an algorithm."""
+
+    module: nn.Module  # it holds the weights, and the Python state that hooks may read
+    actions: Actions
+    scaling: nn.Module
+    pay: Pay
+    policy: Callable[[Population, bool], Policy]  # for these members, exploring or not
+    dataset: Callable[[Collector, Population], Blocks]
+    maths: Maths
+    max_grad_norm: Callable[[], float | None]
+    reach: Callable[[int], dict[str, float]]  # brings the schedules to a step, and gives them
 
 
 class Session:
-    """Callbacks find it as `agent.session`. An epoch lasts from one evaluation to the next."""
+    """Callbacks find it as `agent.session`. An epoch lasts from one evaluation to the next.
+
+    It goes on from a checkpoint's `saved` state, or from an `earlier` fit of the same agent.
+    `tell` calls Lightning's gradient and optimizer hooks, if any is in use, and `by_epoch` are the
+    schedulers that step once an epoch.
+    """
 
     def __init__(
-        self, agent: "Algorithm", saved: dict[str, Any] | None, earlier: "Session | None"
+        self,
+        parts: Parts,
+        work: plan.Workload,
+        trainer: Trainer,
+        tell: Callable[[str, Any], None] | None,
+        by_epoch: Sequence[Any],
+        saved: dict[str, Any] | None,
+        earlier: "Session | None",
     ) -> None:
-        """It goes on from a checkpoint's `saved` state, or from an `earlier` fit of this agent."""
         saved = earlier.state_dict() if earlier else saved
-        self.agent, self.started, self.seconds_before = agent, time.perf_counter(), 0.0
-        device, trainer = agent.device, agent.trainer
-        plan.require_room_for_data(agent, device)
-        assert isinstance(agent.reward, Reward)
-        self.plan = plan.choose(agent, device, plan.Plan(**saved["plan"]) if saved else None)
-        roots = [agent, agent.obs_scaling, agent.actions]  # envs hold these two by other names
-        self.engine = Engine(device, self.plan.compile, roots, agent.compile_mode is True)
-        self.population = Population(agent, agent.seeds)
-        self.random = RandomStream(agent.seed, 2, device=device)
+        self.parts, self.work = parts, work
+        self.started, self.seconds_before = time.perf_counter(), 0.0
+        device, module, seeds = trainer.strategy.root_device, parts.module, work.seeds
+        plan.require_room_for_data(work.task, work.memory, seeds, device)
+        if is_trial := bool(vars(trainer)["fast_dev_run"]):
+            work = work._replace(expected_steps=1)
+        self.plan = plan.choose(work, device, plan.Plan(**saved["plan"]) if saved else None)
+        # Envs and datasets hold the others by other names.
+        roots = [module, parts.scaling, parts.actions, parts.maths.sensitive]
+        self.engine = Engine(device, self.plan.compile, roots, work.compile_mode is True)
+        self.population = Population(module, seeds)
+        self.random = RandomStream(work.seed, 2, device=device)
+        self.switched = modes.sensitive(module, itself=True)
         self.collector = Collector(
-            task=agent.task,
+            task=work.task,
             envs=self._make_envs(),
-            actions=agent.actions,
-            scale=agent.obs_scaling,
-            pay=agent.build_pay(agent.reward),
+            actions=parts.actions,
+            pay=parts.pay,
             engine=self.engine,
             random=self.random,
-            first_seed=agent.seed,
-            check_finite=agent.check_finite,
+            first_seed=work.seed,
+            check_finite=work.check_finite,
         )
         self.episodes = self.collector.episodes
-        self.dataset = agent.build_dataset(self.collector, self.population)
-        decay = (agent.lr_decay_steps, agent.lr_final_factor, plan.most_steps(agent))
-        self.rates = Rates(trainer, *decay)
-        self.optimizer_state = OptimizerState(agent, trainer.optimizers)
-        self.learner = Learner(
-            agent.objectives,
-            None if type(agent).after_update is Hooks.after_update else agent.after_update,
-            agent.periodic,
-            Optimizers(trainer.optimizers, self.engine, agent.seeds, lambda: agent.max_grad_norm),
-            self.population,
-            self.engine,
-        )
+        self.dataset = parts.dataset(self.collector, self.population)
+        self.dataset.acting, self.dataset.is_trial = self.acting, is_trial
+        self.rates = Rates(trainer, work, by_epoch)
+        self.optimizer_state = OptimizerState(module, trainer.optimizers)
+        optimizers = Optimizers(trainer.optimizers, self.engine, seeds, parts.max_grad_norm, tell)
+        self.learner = Learner(parts.maths, optimizers, self.population, self.engine)
         # Only the regular evaluation comes often enough to repay compiling.
         self.evaluators = [
-            self._make_evaluator(e, self.population, agent.seeds)
-            for e in (self.engine, Engine(device))
+            self._make_evaluator(e, self.population, seeds) for e in (self.engine, Engine(device))
         ]
-        self.best = Best(agent, agent.seeds)
-        self.curves = Curves(trainer.loggers, self.episodes, agent.seeds)
-        self.log_every = max(LOG_EVERY, 8 * self.dataset.block_steps)
+        self.best = Best(module, seeds)
+        self.curves = Curves(trainer, self.episodes, seeds)
+        self.log_every = work.log_steps(self.dataset.block_steps)
         self.steps = self.steps_before = 0  # at the end and the start of the latest block
         self.metrics: dict[str, Sequence[Tensor]] = {}
-        self.finite = FiniteCheck(agent.seed, agent.seeds, agent.check_finite)
+        self.finite = FiniteCheck(work.seed, seeds, work.check_finite)
         self.returns: dict[int, np.ndarray] = {}  # of the present weights, by number of episodes
         self.seconds: float | None = None  # set when the fit has ended
         if earlier:
@@ -92,45 +110,62 @@ class Session:
             self.optimizer_state.at_first = earlier.optimizer_state.at_first
         if saved:
             self.load_state_dict(saved)
-        self.follow_settings()
-        agent.reach(self.steps)
-        self._show_to_monitors()
+        self.follow(work)
+        parts.reach(self.steps)
         self.restore = contextlib.ExitStack()  # what it changes in the process
         self.restore.callback(torch.set_num_threads, torch.get_num_threads())
-        self.restore.callback(torch.set_flush_denormal, False)
+        self.restore.callback(torch.set_flush_denormal, not torch.tensor(1e-40).mul(1))
         self.restore.enter_context(native_kernels.only(device))
-        torch.set_num_threads(plan.threads(agent))
+        torch.set_num_threads(plan.threads(work))
         torch.set_flush_denormal(True)  # Adam's averages decay into them, and they are slow
 
-    def follow_settings(self) -> None:
-        """Pass on the settings that may be assigned during a fit."""
-        agent = self.agent
-        self.dataset.epoch_steps = agent.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_every
-        self.finite.enabled = self.episodes.check_finite = agent.check_finite
-        self.rates.extend(plan.most_steps(agent))
+    def begin(self) -> None:
+        """Once Lightning has restored its own state."""
+        self.rates.begin()
+        self.curves.show(
+            {"eval/return": float(np.median(s))} if (s := self.best.scores[-1:]) else {}
+        )
+
+    def follow(self, work: plan.Workload) -> None:
+        """Pass on the settings, some of which may be assigned during a fit."""
+        self.work = work
+        self.dataset.epoch_steps = work.epoch_steps(self.dataset.block_steps)
+        self.finite.enabled = self.episodes.check_finite = work.check_finite
+        self.rates.extend(work.most_steps)
         self.learner.is_outdated = True
 
+    def acting(self) -> modes.InEval:
+        return modes.InEval(self.switched)
+
     def _make_envs(self) -> Envs:
-        agent, task = self.agent, self.agent.task
-        policy = agent.batched_policy(self.population, explore=True)
-        player = ((agent.seeds, agent.num_envs), policy, agent.actions, self.engine, "acting")
-        if self.plan.tensor_env and task.physics:
+        work, policy = self.work, self.parts.policy(self.population, True)
+        player = ((work.seeds, work.num_envs), policy, self.parts.actions, self.engine, "acting")
+        if self.plan.tensor_env and work.task.physics:
             with self.random:
-                return TensorEnvs(task.physics, task.time_limit, *player)
-        return GymnasiumEnvs(task, *player, seed=agent.seed, workers=agent.env_workers)
+                return TensorEnvs(work.task, *player)
+        return GymnasiumEnvs(work.task, *player, seed=work.seed, workers=work.env_workers)
 
     def _make_evaluator(self, engine: Engine, members: Population, count: int) -> Evaluator:
-        agent = self.agent
-        policy = agent.batched_policy(members, explore=False)
-        return Evaluator(agent.task, count, policy, agent.actions, engine, tensor=True)
+        policy = self.parts.policy(members, False)
+        return Evaluator(self.work.task, count, policy, self.parts.actions, engine, tensor=True)
 
     @property
     def finished(self) -> bool:
         """Has every seed spent its budget?"""
-        steps, episodes = self.agent.total_steps, self.agent.total_episodes
+        steps, episodes = self.work.total_steps, self.work.total_episodes
         if steps is not None and self.steps >= steps:
             return True
         return episodes is not None and bool(self.episodes.counts().min() >= episodes)
+
+    def expected(self) -> tuple[int, int]:
+        """About how many blocks are left of this epoch, and how many epochs of the budget."""
+        epoch, pace = self.dataset.epoch_steps, self.dataset.likely_steps
+        into, left = self.steps % epoch, self.work.most_steps - self.steps
+        if episodes := self.work.total_episodes:
+            done = int(self.episodes.counts().min())
+            left = min(left, (episodes - done) * self.steps // done) if done else left
+        epochs = (into + left) / epoch if epoch > pace else left / pace
+        return math.ceil(min(left, epoch - into) / pace), math.ceil(epochs)
 
     @property
     def train_seconds(self) -> float:
@@ -146,45 +181,43 @@ class Session:
         """Was the latest block followed by the regular evaluation?"""
         return bool(self.best.steps) and min(self.best.steps[-1]) == self.steps
 
-    def train_on(self, block: Any) -> None:
-        """Run a block's updates, then whatever evaluating and logging has come due."""
+    def train_on(self, block: Any) -> Tensor | None:
+        """Run a block's updates, then what evaluating and logging is due. Gives the last loss."""
         self.steps_before, self.steps = self.steps, min(self.collector.steps.tolist())
-        self.returns = {}
+        if self.steps == self.steps_before:
+            raise UsageError(
+                "an agent learns from what it plays: give `fit` no dataloader or datamodule, and "
+                "leave train_dataloader as it is"
+            )
+        self.returns, learner = {}, self.learner
         with self.random:
-            metrics = self.learner.learn(block, self.steps_before, self.steps)
+            if metrics := learner.learn(block, self.steps_before, self.steps):
+                self.dataset.after_updates(
+                    lambda name: learner.stacked(metrics[name]) if name in metrics else None
+                )
         self.metrics |= metrics
-        for name in filter(metrics.__contains__, self.learner.loss_names):
+        losses = list(filter(metrics.__contains__, learner.loss_names))
+        for name in losses:
             self.finite.add(self.steps, name, metrics[name])
-        if metrics and self.dataset.wants_priorities:
-            if "priority" not in metrics:
-                raise UsageError("prioritized needs `loss` to return a `priority` metric [B]")
-            self.dataset.prioritize(self.learner.stacked(metrics["priority"]))
-        self.rates.advance(self.steps)
-        self.agent.reach(self.steps)
         self.dataset.paused = self.finished or self.crossed(self.dataset.epoch_steps)
+        self.rates.advance(self.steps, self.dataset.paused)
+        scheduled = self.parts.reach(self.steps)
         if self.dataset.paused or self.crossed(self.log_every):
             self.check()
-            values = self._training_values()
-            if self.dataset.paused and self.agent.eval_every:
-                values["eval/return"] = self.evaluate(self.agent.eval_episodes).mean(1)
+            values = self._training_values(scheduled | self.rates.scheduled())
+            if self.dataset.paused and self.work.eval_every:
+                values["eval/return"] = self.evaluate(self.work.eval_episodes).mean(1)
                 self.best.consider(self.collector.steps, values["eval/return"])
-                self._show_to_monitors()
             self.curves.write(self.steps, values)
+        return metrics[losses[0]][-1] if losses else None
 
-    def _training_values(self) -> dict[str, np.ndarray]:
+    def _training_values(self, scheduled: dict[str, float]) -> dict[str, np.ndarray]:
         """Each seed's mean of each metric over the latest block, and the schedules."""
         stacks = {k: self.learner.stacked(x) for k, x in self.metrics.items() if k != "priority"}
         by_seed = {k: x.transpose(0, 1).flatten(1).float() for k, x in stacks.items()}
         values = {k: x.mean(1).numpy(force=True) for k, x in by_seed.items()}
-        scheduled = {name: f(self.steps) for name, f in self.agent.schedules.items()}
-        values |= {k: np.array([x]) for k, x in (scheduled | self.rates.scheduled()).items()}
+        values |= {k: np.array([x]) for k, x in scheduled.items()}
         return {f"train/{name}": value for name, value in values.items()}
-
-    def _show_to_monitors(self) -> None:
-        """For `ModelCheckpoint` and `EarlyStopping`. `self.log` would cost as much as a block."""
-        if self.best.scores:
-            score = torch.tensor(np.median(self.best.scores[-1]))
-            self.agent.trainer.callback_metrics["eval/return"] = score
 
     def evaluate(self, episodes: int) -> np.ndarray:
         """True returns `[S, episodes]` of the present greedy policies, on the selection starts."""
@@ -197,9 +230,10 @@ class Session:
         self, episodes: int, first_start: int, members: np.ndarray | None = None
     ) -> np.ndarray:
         """The same from any starts. They mean nothing for seeds that `members` leaves out."""
-        is_regular = (episodes, first_start) == (self.agent.eval_episodes, SELECTION_STARTS)
+        is_regular = (episodes, first_start) == (self.work.eval_episodes, SELECTION_STARTS)
         evaluator = self.evaluators[not is_regular or members is not None]
-        with self.agent.greedy_mode():
+        self.population.follow()
+        with self.acting():
             if members is None or members.all() or not evaluator.physics:
                 returns = evaluator.returns(episodes, first_start, members)
             else:  # tensor envs play every seed that they have, wanted or not
@@ -209,7 +243,7 @@ class Session:
                 )
                 returns = torch.zeros(len(members), episodes, dtype=torch.float64)
                 returns[chosen] = few.returns(episodes, first_start)
-            self.verify(only_users=True)  # the evaluation itself, in its own mode
+        self.verify(only_users=True)  # the evaluation itself
         self.finite.require(returns, "the env's reward in evaluation", self.steps)
         return returns.numpy()
 
@@ -219,11 +253,13 @@ class Session:
             self.learner.refresh()
             with self.random:
                 self.engine.verify(only_users)
+                with self.acting():  # a trace waits for the mode that it was made in
+                    self.engine.verify(only_users)
 
     def check(self) -> None:
         """Raise if anything since the last check was not finite."""
         self.episodes.drain()
-        self.finite.check(self.steps, self.agent)
+        self.finite.check(self.steps, self.parts.module)
 
     def state_dict(self) -> dict[str, Any]:
         self.check()
@@ -256,7 +292,6 @@ class Session:
         """Callbacks may still evaluate as training ends, so it is called again after them."""
         if self.seconds is None:
             self.seconds = self.train_seconds
-            self.agent.eval()
             self.restore.close()
             self.collector.envs.close()
         for evaluator in self.evaluators:

@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+import torch
 from lightning import Callback
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
@@ -61,7 +62,7 @@ def test_snapshots_stay_few_and_spread_out():
 
 def test_scores_are_labelled_for_what_they_are():
     agents = [make(name) for name in ("REINFORCE", "DQN", "SAC")]
-    scores = [a.action_scores(a.inputs([np.zeros(a.obs_size)])) for a in agents]
+    scores = [a.action_scores(torch.zeros(1, a.obs_size)) for a in agents]
     assert [label for label, _ in scores] == ["Probability", "Q-value", "Action"]
     assert scores[0][1].sum().item() == pytest.approx(1)
 

@@ -12,10 +12,8 @@ import yaml
 from support import MellowDQN, gap
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rl_lightning import DQN, REINFORCE, load, main, recipes
-from rl_lightning.cli import folders
+from rl_lightning import DQN, REINFORCE, files, load, main, recipes
 from rl_lightning.cli.commands import run
-from rl_lightning.training import plan
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(path for path in ROOT.glob("experiments/*.py") if path.stem != "reward_study")
@@ -105,7 +103,7 @@ def test_resuming_refuses_a_changed_setting_and_a_missing_reward_file(capsys):
 
 def test_runs_that_start_together_get_their_own_folders():
     with ThreadPoolExecutor(8) as pool:
-        made = set(pool.map(lambda _: folders.create("logs", "run").name, range(32)))
+        made = set(pool.map(lambda _: files.new_version("logs", "run").name, range(32)))
     assert made == {f"version_{i}" for i in range(32)}
 
 
@@ -261,8 +259,8 @@ def test_a_recipe_gives_way_to_a_flag(name, changes, capsys):
         capsys, *flags, "--compile=false", cls=recipe.algorithm, recipe=recipe, env=recipe.env
     )
     assert settings["lr_decay_steps"] == agent.lr_decay_steps
-    assert (agent.lr_decay_steps or math.inf) >= plan.most_steps(agent)
-    assert getattr(agent, "learning_starts", 0) <= plan.most_steps(agent) / 2
+    assert (agent.lr_decay_steps or math.inf) >= agent.workload().most_steps
+    assert getattr(agent, "learning_starts", 0) <= agent.workload().most_steps / 2
     samples = [a.updates_per_step * a.update_size for a in (agent, plain)]
     assert samples[0] == pytest.approx(samples[1], rel=0.05)
     assert agent.update_size <= 2 * plain.update_size or recipe.algorithm is REINFORCE

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make, scripted, stored
+from support import EVERY_ALGORITHM, REPLAY, MellowDQN, fit, gap, make, scripted
 
 from rl_lightning import DQN, load, rewards
 from rl_lightning.callbacks import Checkpoints
@@ -76,7 +76,9 @@ def test_an_env_that_cant_be_restored_begins_a_new_episode(caplog):
     )
     assert "Beginning a new episode" in caplog.text
     assert agent.session.episodes.table()["length"].tolist() == [100]
-    assert stored(agent).reward[29:33].tolist() == [3, 2, 1, 3]  # none stretches across the break
+    batch, places = agent.session.dataset.replay.sample(1, 5_000)
+    joined = dict(zip(places.flatten().tolist(), batch.reward.flatten().tolist()))
+    assert [joined[place] for place in range(29, 33)] == [3, 2, 1, 3]  # none spans the break
 
 
 @pytest.mark.parametrize(
@@ -119,7 +121,7 @@ def test_a_tampered_checkpoint_runs_nothing(monkeypatch, tmp_path):
     contents = torch.load(saved(make("DQN", total_steps=32)), weights_only=True)
     header = contents["rl_lightning"]
     for name in ("trap:Trap-v0", "trap.py:f"):
-        header["arguments"]["env"] = header["task"]["name"] = name
+        header["arguments"]["env"] = header["task"]["name"] = header["task"]["id"] = name
         torch.save(contents, "bad.ckpt")
         with pytest.raises(UsageError, match="never runs code"):
             load("bad.ckpt").member(0).score(1)

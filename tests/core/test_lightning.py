@@ -95,20 +95,6 @@ def test_any_logger_gets_curves_against_env_steps():
     )
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"precision": "bf16-mixed"},
-        {"accumulate_grad_batches": 2},
-        {"min_epochs": 3},
-        {"gradient_clip_val": 1.0},
-    ],
-)
-def test_trainer_options_that_cant_be_honoured_are_refused(options):
-    with pytest.raises(Exception, match="precision|accumulat|min_epochs|gradient"):
-        fit(make("DQN", total_steps=32), **options)
-
-
 @pytest.mark.parametrize("same_trainer", [True, False])
 def test_fitting_again_continues_exactly(same_trainer):
     agent, first = make("DQN", total_steps=96), trainer()

@@ -16,7 +16,6 @@ from rl_lightning import DQN, files, load, main
 from rl_lightning.callbacks import Checkpoints
 from rl_lightning.cli.commands import run
 from rl_lightning.core import checkpoint
-from rl_lightning.engine import population
 from rl_lightning.study import compare
 from rl_lightning.types import UsageError
 
@@ -181,7 +180,7 @@ def test_a_config_never_puts_something_else_in_a_python_objects_place(given, nam
 
 
 def test_seeds_that_cant_fit_are_refused_before_any_network_is_built(monkeypatch):
-    monkeypatch.setattr(population, "build", lambda *_: pytest.fail("it built them"))
+    monkeypatch.setattr(DQN, "build_networks", lambda *_: pytest.fail("it built them"))
     with pytest.raises(UsageError, match="GiB"):
         DQN("CartPole-v1", seeds=20_000, buffer_size=10**7)
 

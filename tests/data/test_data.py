@@ -11,9 +11,15 @@ from rl_lightning import PPO, REINFORCE
 from rl_lightning.data.episodes import DONE, LENGTH, RETURN, EpisodeLog
 from rl_lightning.data.replay import PrioritizedReplay, Replay
 from rl_lightning.envs.actions import native
+from rl_lightning.envs.layout import Column, Layout
 from rl_lightning.types import Transition
 
-ACTIONS, CPU = native(gym.spaces.Discrete(2)), torch.device("cpu")
+CPU = torch.device("cpu")
+PLAYED = Layout.of_steps(Column((3,)), native(gym.spaces.Discrete(2)).column)
+
+
+def add(replay, steps):
+    return replay.add(PLAYED.pack(**steps._asdict()), steps.reward, 0.9)
 
 
 def numbered(steps, shape, generator):
@@ -29,10 +35,10 @@ def test_replay_holds_the_latest_n_step_transitions_across_wrap_around(seed):
     torch.manual_seed(seed)
     shape, n, block = (rng.randint(1, 3), rng.randint(1, 3)), rng.randint(1, 5), rng.randint(1, 6)
     slots = block + n - 1 + rng.randint(0, 7)
-    replay = Replay(shape, slots * shape[1], 3, ACTIONS, 0.9, n, CPU)
+    replay = Replay(PLAYED, shape, slots * shape[1], n, CPU)
     steps = numbered(12 * block, shape, torch.Generator().manual_seed(seed))
     for now in range(block, 12 * block + 1, block):
-        replay.add(Transition(*(field[now - block : now] for field in steps)))
+        add(replay, Transition(*(field[now - block : now] for field in steps)))
         batch, _ = replay.sample(1, 40)
         for s in range(shape[0]):
             for obs, _, reward, next_obs, terminated, _, discount, _ in zip(
@@ -57,17 +63,15 @@ def test_replay_holds_the_latest_n_step_transitions_across_wrap_around(seed):
 
 def test_prioritized_replay_samples_and_weighs_as_the_paper_says():
     torch.manual_seed(0)
-    replay = PrioritizedReplay(
-        (1, 1), 200, 3, ACTIONS, 0.9, 1, CPU, alpha=0.5, beta=torch.tensor(1.0)
-    )
-    replay.add(numbered(130, (1, 1), torch.Generator()))
+    replay = PrioritizedReplay(PLAYED, (1, 1), 200, 1, CPU, alpha=0.5, beta=torch.tensor(1.0))
+    add(replay, numbered(130, (1, 1), torch.Generator()))
     errors = torch.ones(130).index_fill(0, torch.tensor([129]), -(129.0**2))
     replay.prioritize(torch.arange(130).view(1, 1, -1), errors.view(1, 1, -1))
     batch, places = replay.sample(1, 20_000)
     assert set(places.flatten().tolist()) == set(range(130))
     assert (places == 129).float().mean() == pytest.approx(0.5, abs=0.02)
     torch.testing.assert_close(batch.weight, torch.where(places == 129, 1 / 129, 1.0))
-    assert replay.add(numbered(1, (1, 1), torch.Generator())).tolist() == [130]
+    assert add(replay, numbered(1, (1, 1), torch.Generator())).tolist() == [130]
     assert replay.priority[0, 130] == pytest.approx(129)  # a new step gets the highest so far
 
 

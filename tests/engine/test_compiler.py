@@ -112,16 +112,12 @@ class Without(types.ModuleType):
         if name.startswith("_"):
             raise AttributeError(name)
         found = getattr(self.module, name)
-        return (
-            Without(found) if isinstance(found, types.ModuleType) or name == "Variable" else found
-        )
+        return Without(found) if isinstance(found, types.ModuleType) else found
 
 
 @pytest.mark.parametrize("compile", [False, True])
 def test_renamed_private_shortcuts_cost_only_speed(compile, monkeypatch):
     expected = fit(make("DQN", **SHORT))
-    monkeypatch.setattr(torch_private, "hooks_among", lambda own: own["_renamed"])
-    monkeypatch.setattr(torch_private, "nn", Without(torch.nn))
     if not compile:
         monkeypatch.setattr(torch_private, "torch", Without(torch))
     monkeypatch.delattr(torch, "_foreach_copy_")

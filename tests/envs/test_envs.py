@@ -11,8 +11,8 @@ from support import REPLAY, ROLLOUT, SMALL, Sampler, Scripted, fit, gap, make, s
 
 from rl_lightning import DQN, PPO, REINFORCE, SAC
 from rl_lightning.envs import actions
-from rl_lightning.envs.classic import PHYSICS
-from rl_lightning.envs.spaces import ObservationScaling, describe, flattener, rebuild, unflatten
+from rl_lightning.envs.known import KNOWN
+from rl_lightning.envs.spaces import ObservationScaling, describe, rebuild, unflatten
 from rl_lightning.envs.task import Task
 from rl_lightning.envs.tensor import start_state
 from rl_lightning.types import NonFiniteError, UsageError, tensors_in
@@ -24,6 +24,9 @@ STATE_RANGES = {
     "MountainCarContinuous-v0": ([-1.2, -0.07], [0.6, 0.07]),
     "Pendulum-v1": ([-20, -8], [20, 8]),
 }
+
+
+PHYSICS = {name: known.physics for name, known in KNOWN.items() if known.physics}
 
 
 @pytest.mark.parametrize("name", PHYSICS)
@@ -95,7 +98,8 @@ def test_spaces_survive_flattening_and_storing():
         space.seed(seed)
         obs, again = space.sample(), rebuild(describe(space))
         assert again == space
-        flat = torch.tensor(flattener(again)(obs), dtype=torch.float32)
+        flat = torch.from_numpy(Task("", again, again, 1, None, None).flattener()(obs))
+        assert flat.tolist() == gym.spaces.flatten(space, obs).tolist()
         for ours, original in zip(tensors_in(unflatten(space, flat)), leaves(obs), strict=True):
             assert ours.shape == np.shape(original)
             np.testing.assert_allclose(ours, original, rtol=1e-6)
@@ -122,7 +126,9 @@ def test_any_spaces_train_and_every_action_is_inside_its_space(seed):
 )
 def test_observation_scaling(mode, top):
     space = spaces.Box(np.float32([0, -8, 0, -np.inf]), np.float32([0.25, 8, 255, np.inf]))
-    assert ObservationScaling(space, mode, None)(torch.tensor([0.25, 8, 255, 9])).tolist() == top
+    assert ObservationScaling(space, mode, None)(torch.tensor([[0.25, 8, 255, 9]])).tolist() == [
+        top
+    ]
 
 
 def test_action_bins_include_the_end_points():

@@ -1,13 +1,12 @@
 """Torch's private API, apart from its compiler's. If a name goes, each use has a slower way."""
 
 import contextlib
-import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rl_lightning.types import tensors_in
 
@@ -20,11 +19,6 @@ else:  # with no such class nothing can be recorded, which the trial of the comp
     DispatchMode = getattr(
         sys.modules.get("torch.utils._python_dispatch"), "TorchDispatchMode", object
     )
-
-hooks_among = operator.itemgetter(
-    "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-)
-"""From a module's `vars` to the dicts of the hooks that run when it is called."""
 
 
 def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
@@ -74,48 +68,6 @@ def compiling() -> Iterator[None]:
 def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
     """Under a scheduler the first step would do so, which a trace takes for a side effect."""
     vars(optimizer)["_opt_called"] = True
-
-
-def through_layers(layers: nn.Sequential, x: Tensor) -> Tensor:
-    """`layers.forward(x)`, less the machinery of `Module.__call__` on layers that have no hooks."""
-    try:
-        all_hooked = nn.modules.module._has_any_global_hook()
-    except RENAMED:
-        all_hooked = True
-    for layer in layers:
-        own = vars(layer)
-        try:
-            is_hooked = all_hooked or any(hooks_among(own)) or "forward" in own
-            weights = own["_parameters"]
-        except RENAMED:
-            is_hooked = True
-        if is_hooked:
-            x = layer(x)
-        elif type(layer) is nn.Linear and len(weights) == 2:
-            x = nn.functional.linear(x, weights["weight"], weights["bias"])
-        elif type(layer) is nn.ReLU and layer.inplace:
-            x = x.relu_()
-        else:
-            x = layer.forward(x)
-    return x
-
-
-def gradients(
-    loss: Tensor, parameters: tuple[Tensor, ...], one: Tensor
-) -> tuple[Tensor | None, ...]:
-    """`torch.autograd.grad(..., allow_unused=True)`, less a tenth of its time spent on checks."""
-    try:
-        return torch.autograd.Variable._execution_engine.run_backward(
-            (loss,),
-            (one,),
-            keep_graph=False,
-            create_graph=False,
-            inputs=parameters,
-            allow_unreachable=True,
-            accumulate_grad=False,
-        )
-    except RENAMED:
-        return torch.autograd.grad(loss, parameters, allow_unused=True)
 
 
 def bare_step(

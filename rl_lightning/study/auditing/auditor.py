@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from gymnasium.spaces import Box
 
 from rl_lightning import rewards
-from rl_lightning.core.settings import Count, Fraction, Within, checked
-from rl_lightning.data.pay import made_up_steps
+from rl_lightning.core.settings import Count, Fraction, Within, checking
+from rl_lightning.data.pay import try_reward
 from rl_lightning.envs.actions import enumerated, native
 from rl_lightning.envs.task import Task
 from rl_lightning.study.auditing.heuristics import examine
@@ -20,6 +20,7 @@ DEFAULT_BINS = 5
 BEST_EPISODES = 20  # shown to the heuristics, as random play may never see the goal
 
 
+@checking
 def audit(
     env: EnvLike,
     reward: rewards.RewardLike = "env",
@@ -33,7 +34,7 @@ def audit(
     """Solve for the policy that is optimal under `reward`, where possible, and look for faults.
 
     Args:
-        env: A Gymnasium id, "file.py:make_env", or a function that returns an env.
+        env: A Gymnasium id, or file.py:make_env.
         reward: A weighted sum of names, such as "env + 10*car_energy"; or file.py:name.
         gamma: The discount that the agent will use. With 1, the time limit ends the return.
         env_kwargs: Arguments for the env's constructor.
@@ -41,17 +42,6 @@ def audit(
         action_bins: Cut each dimension of a Box into this many actions; 5 where a grid is solved.
         rollout_steps: About how many random steps to play for the heuristics.
     """
-    settings = {
-        "gamma": gamma,
-        "env_kwargs": env_kwargs,
-        "max_episode_steps": max_episode_steps,
-        "action_bins": action_bins,
-        "rollout_steps": rollout_steps,
-    }
-    fitted = checked(audit, (), settings).arguments
-    gamma, env_kwargs, max_episode_steps, action_bins, rollout_steps = (
-        fitted[name] for name in settings
-    )
     given, reward = reward, rewards.resolve(reward)
     if not reward.weights:
         raise UsageError("the reward has no terms")
@@ -60,7 +50,7 @@ def audit(
     if has_grid(task) and isinstance(space, Box):
         action_bins = action_bins or DEFAULT_BINS
     actions = enumerated(space, action_bins) if action_bins else native(space)
-    reward.check(made_up_steps(task, actions))
+    try_reward(reward, task, actions)
 
     episodes = random_episodes(task, actions, rollout_steps)
     try:

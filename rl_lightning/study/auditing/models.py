@@ -5,7 +5,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from rl_lightning.envs import classic
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.group import EnvGroup
 from rl_lightning.envs.task import Task
-from rl_lightning.media.maps import Axis, Layout
+from rl_lightning.media.maps import Board
 from rl_lightning.study.auditing.value_iteration import Outcomes
 from rl_lightning.study.rollouts import play
 from rl_lightning.types import Transition
@@ -39,7 +39,7 @@ class NoModel(Exception):
 class Model(ABC):
     everywhere: Outcomes  # of every action in every state
     observations: Tensor  # of every state
-    layout: Layout
+    board: Board
     method: str
 
     def __init__(self, task: Task, actions: Actions) -> None:
@@ -56,7 +56,7 @@ class Model(ABC):
 
 
 def has_grid(task: Task) -> bool:
-    return isinstance(task.physics, classic.MountainCar | classic.Pendulum)
+    return bool(task.physics and task.known.plane)
 
 
 def model_of(task: Task, actions: Actions, seen: Sequence[Transition]) -> Model:
@@ -80,19 +80,15 @@ class Grid(Model):
         super().__init__(task, actions)
         if len(self.options) > MAX_BINS:
             raise NoModel(f"that takes action_bins of {MAX_BINS} or fewer")
-        assert task.physics
-        self.physics, self.turns = task.physics, isinstance(task.physics, classic.Pendulum)
+        assert task.physics and task.known.plane
+        self.physics, self.plane, (x, y) = task.physics, task.known.plane, task.known.plane.axes
         self.side = min(MAX_SIDE, math.isqrt(MAX_PAIRS // len(self.options))) | 1
-        if self.turns:
-            x, y = Axis("Angle from upright", -math.pi, math.pi), Axis("Angular velocity", -8, 8)
-        else:
-            x, y = Axis("Position", -1.2, 0.6), Axis("Velocity", -0.07, 0.07)
         self.low, self.high = np.array([x.low, y.low]), np.array([x.high, y.high])
         points = torch.from_numpy(np.linspace(self.low, self.high, self.side))
         states = torch.cartesian_prod(*points.T)
         self.everywhere = self._outcomes(states)
         self.observations = self.physics.observe(states).float()
-        self.layout = Layout(np.arange(len(states)).reshape(self.side, -1).T, (x, y))
+        self.board = Board(np.arange(len(states)).reshape(self.side, -1).T, (x, y))
         self.method = f"value iteration on a {self.side} x {self.side} grid"
 
     def _outcomes(self, states: Tensor) -> Outcomes:
@@ -109,7 +105,7 @@ class Grid(Model):
 
     def _interpolation(self, states: Tensor, going: np.ndarray) -> csr_array:
         """Bilinear weights on the four grid points around each state."""
-        if self.turns:
+        if self.plane.turns:
             states = torch.stack([classic.wrap(states[:, 0]), states[:, 1]], -1)
         place = (states.numpy() - self.low) / (self.high - self.low) * (self.side - 1)
         corner = place.astype(np.int32).clip(0, self.side - 2)
@@ -121,23 +117,18 @@ class Grid(Model):
         weights *= going[:, None]
         return csr_array((weights.ravel(), columns.ravel(), rows), (len(states), self.side**2))
 
-    def _states(self, obs: Tensor) -> Tensor:
-        obs = obs.double()
-        return torch.stack([obs[:, 1].atan2(obs[:, 0]), obs[:, 2]], -1) if self.turns else obs
-
     def play(self, rule: Rule) -> tuple[list[Transition], float]:
         limit = self.task.time_limit
 
-        def player(obs: np.ndarray, step: int) -> np.ndarray:
-            ahead = self._outcomes(self._states(torch.from_numpy(obs)))
-            return self.options.numpy()[rule(ahead, limit - step)]
+        def player(obs: Tensor, step: int, _: int) -> Tensor:
+            ahead = self._outcomes(self.plane.state_of(obs.double()))
+            return torch.from_numpy(rule(ahead, limit - step))
 
-        with contextlib.closing(EnvGroup(self.task)) as group:
-            episodes = play(group, self.actions, player, SEEDS, limit)
+        episodes = list(play(self.task, self.actions, player, SEEDS, len(SEEDS)))
         return episodes, float(np.mean([float(e.reward.double().sum()) for e in episodes]))
 
     def path(self, episode: Transition) -> np.ndarray:
-        return self._states(torch.cat([episode.obs[:1], episode.next_obs])).numpy()
+        return self.plane.state_of(torch.cat([episode.obs[:1], episode.next_obs]).double()).numpy()
 
 
 class Table(Model):
@@ -176,9 +167,9 @@ class Table(Model):
             raise NoModel("it takes steps that its table `P` doesn't list")
 
         with contextlib.closing(EnvGroup(task)) as group:
-            self.starts = group.reset_some([(0, seed) for seed in SEEDS]).mean(0, dtype=float)
+            self.starts = np.mean(group.reset_some([(0, seed) for seed in SEEDS]), 0)
         cells = _cells(env, count)
-        self.layout = Layout(np.where(self._reachable()[cells], cells, -1), None, *_legend(env))
+        self.board = Board(np.where(self._reachable()[cells], cells, -1), None, _caption(env))
 
     def _reachable(self) -> np.ndarray:
         """For each state and then, as false, for the index -1 of a map's gaps."""
@@ -191,8 +182,6 @@ class Table(Model):
     def play(self, rule: Rule) -> tuple[list[Transition], float]:
         limit, outcomes = self.task.time_limit, self.everywhere
         chosen = functools.cache(lambda step: rule(outcomes, limit - step))
-        options = self.options.numpy()
-
         pay, states = outcomes.expect(outcomes.steps.reward.numpy()), np.arange(len(self.starts))
         expected, chance = 0.0, self.starts
         for step in range(limit):
@@ -203,11 +192,10 @@ class Table(Model):
             if chance.sum() < 1e-12:
                 break
 
-        def player(obs: np.ndarray, step: int) -> np.ndarray:
-            return options[chosen(step)[obs.argmax(1)]]
+        def player(obs: Tensor, step: int, _: int) -> Tensor:
+            return torch.from_numpy(chosen(step))[obs.argmax(1)]
 
-        with contextlib.closing(EnvGroup(self.task)) as group:  # one env: each builds its table
-            return [play(group, self.actions, player, [s], limit)[0] for s in SEEDS], expected
+        return list(play(self.task, self.actions, player, SEEDS)), expected  # each env has a table
 
 
 def _as_set(steps: Transition) -> set[tuple[Any, ...]]:
@@ -224,16 +212,8 @@ def _cells(env: Any, count: int) -> np.ndarray:
     return np.pad(np.arange(count), (0, -count % width), constant_values=-1).reshape(-1, width)
 
 
-class _Legend(NamedTuple):
-    caption: str
-    actions: Sequence[str] = ()
-
-
-def _legend(env: Any) -> _Legend:
+def _caption(env: Any) -> str:
     blank = "Blank: no step is taken from there."
     if isinstance(env, TaxiEnv):
-        return _Legend(
-            f"Across: passenger at R, G, Y, B, aboard. Down: bound for R, G, Y, B.\n{blank}",
-            ("down", "up", "right", "left", "pick up", "drop off"),
-        )
-    return _Legend(f"States in reading order. {blank}")
+        return f"Across: passenger at R, G, Y, B, aboard. Down: bound for R, G, Y, B.\n{blank}"
+    return f"States in reading order. {blank}"

@@ -156,10 +156,10 @@ def _maps(model: Model, policies: Policies, reward: Reward, episode: Transition)
             phi = part.function(model.observations).to(torch.float64)
             value = value - weight * phi.numpy(force=True)
     return Maps(
-        model.layout,
+        model.board,
         reward=pay[chosen, np.arange(len(chosen))],
         value=value,
         policy=np.where(_at_the_top(q).all(0), len(q), chosen),
-        actions=list(model.layout.actions) or names(model.actions, model.task.name),
+        actions=names(model.actions, model.task.known),
         path=model.path(episode),
     )

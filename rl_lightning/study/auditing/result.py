@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rl_lightning.core.checkpoint import write_whole
+from rl_lightning.files import write_text, write_whole
 from rl_lightning.media import maps
 from rl_lightning.study.auditing.heuristics import Finding, Scale
 from rl_lightning.study.auditing.optimum import Optimum, Score
@@ -70,7 +70,7 @@ class Audit:
         """Write `audit.json` and, if the env was solved, three maps in `media/`."""
         folder = Path(folder).expanduser()
         text = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
-        write_whole(folder / "audit.json", lambda file: file.write(text.encode()))
+        write_text(folder / "audit.json", text)
         if self.optimum:
             subject = f"{self.env}, gamma {self.gamma}: {self.reward}"
             for name, figure in maps.figures(self.optimum.maps, subject).items():

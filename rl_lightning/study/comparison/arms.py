@@ -17,8 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from rl_lightning import algorithms, user_code
 from rl_lightning.algorithms import DQN, Algorithm
 from rl_lightning.core.fingerprint import Fingerprint
-from rl_lightning.core.hooks import Seeds
-from rl_lightning.core.settings import Count, Natural, Number, checked
+from rl_lightning.core.settings import Count, Natural, Number, Seeds, checking, global_seed
 from rl_lightning.core.stored import plain
 from rl_lightning.data.pay import made_up_steps
 from rl_lightning.engine import RandomStream
@@ -58,10 +57,10 @@ class Arm:
     code: Fingerprint
     payments: list[str]  # for some made-up steps: they tell of a change that lies outside the code
 
-    def build(self, **changes: Any) -> Algorithm:
+    def build(self) -> Algorithm:
         if self.spec:
             gym.registry.setdefault(self.spec.id, self.spec)
-        return self.algorithm.on_task(self.task, self.arguments | changes)
+        return self.algorithm.on_task(self.task, self.arguments)
 
     def name(self, reward: str) -> str:
         variant = ", ".join(f"{key}={value}" for key, value in self.variant.items())
@@ -81,18 +80,19 @@ class Design:
                 "a study's budget is total_steps, not total_episodes, which would give some arms "
                 "more steps than others"
             )
-        self._lay_out(env, rewards, **checked(Design._lay_out, (env, rewards), settings).kwargs)
+        self.lay_out(env, rewards, **settings)
 
-    def _lay_out(
+    @checking
+    def lay_out(
         self,
         env: EnvLike,
         rewards: Any,
         /,
         *,
-        algorithm: Any = DQN,
+        algorithm: Any = None,
         grid: dict[str, Any] | None = None,
         seeds: Seeds = 8,
-        seed: Natural = 0,
+        seed: Natural | None = None,
         total_steps: Count = 30_000,
         eval_every: Count | None = None,
         final_episodes: Count = 100,
@@ -102,7 +102,19 @@ class Design:
         max_episode_steps: Count | None = None,
         **settings: Any,
     ) -> None:
-        base = settings | ({} if algorithm is DQN else {"algorithm": algorithm})
+        """
+        Args:
+            algorithm: A built-in one, such as ppo, or file.py:Class; dqn by default.
+            grid: Settings to cross with the rewards: gamma=0.95,0.99 algorithm=dqn,ppo.
+            seeds: Independent agents in each arm.
+            total_steps: The budget in env steps a seed. Every arm spends all of it.
+            eval_every: Env steps between a curve's points; a 25th of the budget by default.
+            final_episodes: Episodes in real Gymnasium for each seed's final return.
+            threshold: The true return that counts as solved; the env's own by default.
+            accelerator: cpu or gpu; "auto" takes the faster one for the job.
+        """
+        seed = global_seed() if seed is None else seed
+        base = settings | ({} if algorithm in (None, DQN) else {"algorithm": algorithm})
         points = _points(grid or {}, base, len(rewards))
         self.seeds, self.total_steps, self.accelerator = seeds, total_steps, accelerator
         self.eval_every = eval_every or math.ceil(total_steps / EVALUATIONS)
@@ -133,7 +145,9 @@ class Design:
             if not is_unknown:
                 raise
             raise UsageError(f"{cls.__name__} has no setting {name}") from None
-        plan.require_room_for_data(agent, torch.device("cpu"))
+        plan.require_room_for_data(
+            agent.task, agent.memory_needed(), self.seeds, torch.device("cpu")
+        )
         with RandomStream(0):
             payments = reward(made_up_steps(agent.task, agent.actions, 32), agent.gamma)
         is_file = isinstance(env, str) and user_code.is_reference(env)

@@ -11,7 +11,7 @@ import cloudpickle
 import torch
 
 from rl_lightning import files
-from rl_lightning.core.settings import checked
+from rl_lightning.core.settings import Count, checking
 from rl_lightning.media.plots import save_png
 from rl_lightning.rewards import RewardLike
 from rl_lightning.study.comparison import exports, pictures, report, store
@@ -43,7 +43,7 @@ def compare(
         env: A Gymnasium id, file.py:make_env, or a function that returns an env.
         rewards: Each as text, as a `Reward` or as a function of transitions.
         executor: Runs the arms, and is left open. Local processes by default.
-        workers: How many local processes.
+        workers: How many local processes; one for each core by default.
         scheduler: The address of a Dask scheduler, in place of local processes.
         log_dir: The study's own folder. Without one, nothing is written.
         resume: Keep the arms that have finished in `log_dir`, and train the others.
@@ -66,12 +66,13 @@ def compare(
     return study
 
 
+@checking
 def choose_executor(
     design: Design,
     *,
     executor: Executor | None = None,
     scheduler: str | None = None,
-    workers: int | None = None,
+    workers: Count | None = None,
 ) -> contextlib.AbstractContextManager[Executor]:
     """Local processes, unless there is another choice."""
     if sum(choice is not None for choice in (executor, scheduler, workers)) > 1:
@@ -81,7 +82,6 @@ def choose_executor(
     if scheduler is not None:
         return dask_cluster(str(scheduler))
     plan.require_device(design.accelerator)
-    workers = checked(LocalProcesses.__init__, (workers,), {}).arguments["workers"]
     return LocalProcesses(min(workers or torch.get_num_threads(), len(design.arms)))
 
 
@@ -148,10 +148,10 @@ def _as_they_finish(
 def write(study: Study, folder: Path, media: bool = True) -> None:
     """The findings. The numbers go first, so that an env that fails to render can't cost them."""
     store.write_json(folder / "study.json", exports.as_json(study))
-    store.write_text(folder / "study.csv", exports.as_csv(study))
+    files.write_text(folder / "study.csv", exports.as_csv(study))
     gif = None
     if media and study.arms:
         save_png(pictures.curves(study), folder / "media/curves.png")
         save_png(pictures.areas(study), folder / "media/areas.png")
         gif = pictures.write_arms_gif(study, folder / "media/arms.gif")
-    store.write_text(folder / "report.html", report.html(study, gif))
+    files.write_text(folder / "report.html", report.html(study, gif))

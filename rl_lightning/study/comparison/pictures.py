@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 
 from rl_lightning.callbacks.media_callback import film_episode
+from rl_lightning.core import checkpoint
 from rl_lightning.engine import RandomStream
 from rl_lightning.media.clips import CannotRender, Clip
 from rl_lightning.media.gif import write_gif
@@ -70,7 +71,7 @@ def write_arms_gif(study: Study, path: Path) -> Path | None:
 
 def _film(arm: ArmResult) -> Clip:
     player = arm.arm.build().member(0)
-    player.load_state_dict(
-        torch.load(io.BytesIO(arm.outcome.policy), weights_only=True)["state_dict"]
-    )
+    contents = torch.load(io.BytesIO(arm.outcome.policy), weights_only=True)
+    checkpoint.require_ours(contents)
+    player.load_state_dict(contents["state_dict"])
     return film_episode(player, 0)

@@ -11,17 +11,14 @@ from typing import Any
 import numpy as np
 
 from rl_lightning.core import fingerprint, stored
-from rl_lightning.core.checkpoint import require_whole, write_whole
+from rl_lightning.core.checkpoint import require_whole
 from rl_lightning.core.formats import FORMAT, upgrade_arm, upgrade_design
+from rl_lightning.files import write_text, write_whole
 from rl_lightning.study.comparison.arms import Arm, Design
 from rl_lightning.study.comparison.trial import Outcome
 from rl_lightning.types import UsageError
 
 DESIGN = "design.json"
-
-
-def write_text(path: Path, text: str) -> None:
-    write_whole(path, lambda file: file.write(text.encode()))
 
 
 def write_json(path: Path, contents: Any) -> None:

@@ -4,16 +4,16 @@ import io
 import math
 import threading
 import traceback
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
 import torch
-from lightning import Callback, Trainer
+from lightning import Trainer
 
 from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm
-from rl_lightning.callbacks import StopWhenSolved
+from rl_lightning.callbacks import AgentCallback, StopWhenSolved
 from rl_lightning.core import checkpoint, fingerprint
 from rl_lightning.study.comparison.arms import Arm
 from rl_lightning.study.rollouts import random_episodes
@@ -61,32 +61,25 @@ def run_arm(pickled: bytes) -> Outcome | Failure:
             return Failure.of(error)
 
 
-class _Untrained(Callback):
+class _Untrained(AgentCallback):
     """The curve's point at step 0. Without it, a late first evaluation would count from there."""
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
         self.scores = agent.session.evaluate(agent.eval_episodes).mean(1)
 
 
 def _train(arm: Arm) -> Outcome:
     agent, untrained, solved = arm.build(), _Untrained(), StopWhenSolved(arm.threshold, stop=False)
     solved.vouches_for_best = False  # a study scores the last policies
-    Trainer(
-        accelerator=plan.device(arm.accelerator, agent),
-        devices=1,
-        max_epochs=-1,
-        callbacks=[untrained] if arm.threshold is None else [untrained, solved],
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    ).fit(agent)
+    callbacks = [untrained] if arm.threshold is None else [untrained, solved]
+    device = plan.device(arm.accelerator, agent.workload())
+    quiet.trainer(accelerator=device, callbacks=callbacks).fit(agent)
     steps, curves = _on_common_steps(agent, untrained.scores)
     final, episodes = agent.score(arm.final_episodes).mean(1), agent.session.episodes.table()
     if not all(np.isfinite(x).all() for x in (curves, final, *episodes.values())):
         raise NonFiniteError("some of this arm's returns are not finite")
     typical, policy = agent.member(int(final.argsort()[(len(final) - 1) // 2])), io.BytesIO()
-    checkpoint.save(checkpoint.weights_only(typical, typical.state_dict()), policy)
+    checkpoint.save_weights(typical.header(), typical.state_dict(), policy)
     scale, *term_scales = _scales(arm, agent)
     return Outcome(
         steps=steps,

@@ -75,7 +75,7 @@ def test_a_small_gamma_is_named_as_the_cause():
 def test_taxi():
     result = quick("Taxi-v4")
     assert result.true_return == result.best_true_return == pytest.approx(7.9, abs=0.6)
-    assert (result.optimum.maps.layout.cells >= 0).sum() == 400
+    assert (result.optimum.maps.board.cells >= 0).sum() == 400
     assert not result.findings
 
 
@@ -91,7 +91,7 @@ def test_maps_include_the_potential():
     assert maps.value[0] == pytest.approx(0.9**5 - 2)
     assert maps.reward[14] == pytest.approx(1 - 30)
     assert maps.actions[maps.policy[14]] == "right"
-    assert np.flatnonzero(maps.layout.cells < 0).tolist() == [5, 7, 11, 12, 15]
+    assert np.flatnonzero(maps.board.cells < 0).tolist() == [5, 7, 11, 12, 15]
 
 
 def test_stages_that_are_worked_out_again_give_the_same_plan(monkeypatch):

@@ -1,0 +1,571 @@
+"""The base of every algorithm: its settings, its hooks, and what a built agent can do."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.trainer.states import TrainerFn
+from torch import Tensor, nn
+
+from rl_lightning import networks, rewards
+from rl_lightning.core import (
+    assignments,
+    attachment,
+    checkpoint,
+    construction,
+    export,
+    fingerprint,
+    formats,
+    members,
+)
+from rl_lightning.core.copies import copy_of
+from rl_lightning.core.fingerprint import Fingerprint
+from rl_lightning.core.settings import (
+    Count,
+    Fraction,
+    Natural,
+    Number,
+    Positive,
+    Seeds,
+    global_seed,
+)
+from rl_lightning.core.stored import NotStored, from_stored, plain, to_stored
+from rl_lightning.data import pay
+from rl_lightning.data.collector import Collector
+from rl_lightning.data.datasets import Blocks
+from rl_lightning.data.pay import Pay
+from rl_lightning.engine import Engine, Population, modes
+from rl_lightning.envs.actions import Actions, native
+from rl_lightning.envs.batched import Policy
+from rl_lightning.envs.spaces import ObservationScaling
+from rl_lightning.envs.task import Task
+from rl_lightning.functional import Schedule
+from rl_lightning.training import plan
+from rl_lightning.training.evaluation import SELECTION_STARTS, Evaluator
+from rl_lightning.training.learner import Maths, Objective, Periodic
+from rl_lightning.training.session import Parts, Session
+from rl_lightning.types import EnvLike, Loss, UsageError
+
+DEFAULT_STEPS = 100_000
+
+
+class Algorithm(LightningModule):
+    """Subclass `OnPolicy`, `Episodic`, `OffPolicy` or a built-in algorithm, rather than this."""
+
+    task: Task
+    actions: Actions
+    session: Session  # of the present or latest fit
+    settings: dict[str, Any]  # the arguments of every constructor, with defaults filled in
+    arguments: dict[str, Any]  # those of them that this class's own constructor takes
+    assigned: dict[str, Any]  # the settings that have been assigned since
+    steps_per_block: int  # these three say how much work a run is
+    updates_per_step: float
+    update_size: int
+    expected_steps: int | None = None  # when it is likely to stop, if short of its budget
+    accept_edits = False  # may it resume a run that was trained with other code?
+    steps_trained = 0
+    _watched: frozenset[str] = frozenset()  # the settings, once it is built
+    _kept_in_eval: Sequence[nn.Module] = ()
+    _sensitive: Sequence[nn.Module] = ()
+
+    def __init__(
+        self,
+        env: EnvLike,
+        *,
+        reward: rewards.RewardLike = "env",
+        total_steps: Count | None = None,
+        total_episodes: Count | None = None,
+        seed: Natural | None = None,
+        seeds: Seeds = 1,
+        num_envs: Seeds = 1,
+        hidden_sizes: Sequence[Count] = (64, 64),
+        activation: networks.Activation = "relu",
+        layer_norm: bool = False,
+        init: networks.Init = "torch",
+        network: networks.Network | None = None,
+        lr: Positive = 1e-3,
+        lr_decay_steps: Count | None = None,
+        lr_final_factor: Fraction = 0.0,
+        optimizer: Callable[..., torch.optim.Optimizer] | None = None,
+        max_grad_norm: Positive | None = None,
+        gamma: Fraction = 0.99,
+        obs_scale: Literal["auto", "bounds"] | Sequence[Positive] | None = "auto",
+        obs_centre: Sequence[Number] | None = None,
+        eval_every: Natural = 5_000,
+        eval_episodes: Count = 10,
+        max_episode_steps: Count | None = None,
+        env_kwargs: dict[str, Any] | None = None,
+        env_workers: Natural = 0,
+        tensor_env: Literal["auto"] | bool = "auto",
+        compile: Literal["auto"] | bool = "auto",
+        check_finite: bool = True,
+    ) -> None:
+        """
+        Args:
+            env: A Gymnasium id, or file.py:make_env.
+            reward: What to learn from, such as "env + 0.5*swing_up" or "my_rewards.py:name".
+            total_steps: The budget in env steps a seed; 100,000 if there is no other.
+            total_episodes: The budget in episodes a seed.
+            seed: The first seed; `seed_everything`'s by default, or else 0.
+            seeds: How many independent agents to train as one batch.
+            num_envs: Envs for each seed.
+            hidden_sizes: The widths of each network's hidden layers.
+            activation: The hidden layers' activation.
+            layer_norm: Normalise each hidden layer.
+            init: How weights start.
+            network: Your own `(inputs, outputs) -> nn.Module`, in place of the MLP.
+            lr: The learning rate.
+            lr_decay_steps: Lower the learning rate linearly over this many env steps.
+            lr_final_factor: The fraction of lr at which that decay ends.
+            optimizer: Your own `(parameters, lr=...) -> Optimizer`, in place of Adam.
+            max_grad_norm: Clip each seed's gradient to this norm.
+            gamma: The discount.
+            obs_scale: Divide observations by these. "bounds" maps each bounded one to [-1, 1];
+                "auto" does so only for those whose range is under 1 or reaches past 32.
+            obs_centre: Subtract these from observations first.
+            eval_every: Env steps between greedy evaluations; 0 for never.
+            eval_episodes: Episodes in each evaluation.
+            max_episode_steps: The time limit; the env's own by default.
+            env_kwargs: Arguments for the env's constructor.
+            env_workers: Step training envs in this many subprocesses.
+            tensor_env: Train on the env's tensor version, if it has one.
+            compile: Compile the hooks; "auto" does if the run is long enough to repay it.
+            check_finite: Stop at a NaN or an infinity.
+        """
+        super().__init__()
+        self.automatic_optimization = False
+        if total_steps is None and total_episodes is None:
+            total_steps = DEFAULT_STEPS
+        self.total_steps, self.total_episodes = total_steps, total_episodes
+        given = vars(self).get("_given", {})
+        self.seed = given.get("seed", global_seed() if seed is None else seed)
+        self.seeds, self.num_envs, self.gamma = given.get("seeds", seeds), num_envs, gamma
+        self.hidden_sizes, self.activation = hidden_sizes, activation
+        self.layer_norm, self.init = layer_norm, init
+        self._make_network, self._make_optimizer = network, optimizer
+        self.lr, self.lr_decay_steps, self.lr_final_factor = lr, lr_decay_steps, lr_final_factor
+        self.max_grad_norm, self.check_finite = max_grad_norm, check_finite
+        self.eval_every, self.eval_episodes = eval_every, eval_episodes
+        self.env_workers, self.tensor_env, self.compile_mode = env_workers, tensor_env, compile
+        self.schedules: dict[str, Schedule] = {}
+
+        if not hasattr(self, "task"):  # a checkpoint or a population has supplied it
+            self.task = Task.of(env, env_kwargs, max_episode_steps)
+        self.obs_size = self.task.obs_size
+        self.obs_scaling = ObservationScaling(self.task.observation_space, obs_scale, obs_centre)
+        self.reward = reward if isinstance(reward, NotStored) else rewards.resolve(reward)
+        if isinstance(network, nn.Module):
+            raise UsageError(
+                "network must make a new module each time: lambda inputs, outputs: ..."
+            )
+        if tensor_env is True and self.task.source and (env_workers or not self.task.physics):
+            raise UsageError("tensor_env needs an unmodified classic control id and no env_workers")
+        if env_workers > seeds * num_envs:
+            raise UsageError(f"env_workers is {env_workers}, but there are {seeds * num_envs} envs")
+        if lr_final_factor and not lr_decay_steps:
+            raise UsageError("lr_final_factor has no effect without lr_decay_steps")
+
+    # The hooks. They see one agent's batch: no axis for seeds, and observations flat and scaled.
+
+    def build_actions(self, space: gym.Space) -> Actions:
+        """What kind of action the policy chooses. It becomes `self.actions`."""
+        return native(space)
+
+    def build_networks(self) -> None:
+        """Make the networks, as attributes. Runs after `__init__` has finished, once a seed."""
+        raise NotImplementedError(f"{type(self).__name__} must define build_networks")
+
+    def act(self, obs: Tensor, explore: bool) -> Tensor:
+        """Choose actions for `obs` `[B, D]`: to learn from if `explore`, else the best known."""
+        raise NotImplementedError(f"{type(self).__name__} must define act")
+
+    def loss(self, batch: Any) -> Loss:
+        """What to minimise, alone or with a dict of metrics to log."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss")
+
+    def objectives(self) -> list[Objective]:
+        """The steps of one update, in order. By default one: `loss`, moving every weight."""
+        return [Objective(self.loss, [self])]
+
+    def after_update(self) -> None:
+        """Work to do, without gradients, after each update in which the last objective stepped.
+
+        That is the last one of the algorithm that you subclass: adding others doesn't change it.
+        """
+
+    def periodic(self) -> list[Periodic]:
+        """Work to do, without gradients, every so many env steps."""
+        return []
+
+    def action_scores(self, obs: Tensor) -> tuple[str, Tensor]:
+        """What `PlotProbabilities` draws: an axis label, and values `[B, actions]`."""
+        return "Action", self.actions(self.act(obs, explore=False)).reshape(len(obs), -1)
+
+    def configure_optimizers(self) -> Any:
+        """As in Lightning. A scheduler returned here is stepped once for each env step."""
+        parameters = [p for p in self.parameters() if p.requires_grad]
+        if make := self._make_optimizer:
+            return make(parameters, lr=self.lr)
+        return torch.optim.Adam(parameters, lr=self.lr, fused=True)
+
+    # For use in hooks.
+
+    def mlp(self, inputs: int, outputs: int, output_gain: float = 1.0) -> nn.Module:
+        """A new network, as the settings describe it."""
+        if make := self._make_network:
+            return networks.on_batches(make(inputs, outputs))
+        shape = (self.hidden_sizes, self.activation, self.layer_norm, self.init)
+        return networks.mlp(inputs, outputs, *shape, output_gain)
+
+    def add_schedule(self, name: str, schedule: Schedule) -> None:
+        """Make `self.<name>` a tensor that follows `schedule(env_steps)`, block by block."""
+        self.schedules[name] = schedule
+        self.register_buffer(name, torch.tensor(float(schedule(0))), persistent=False)
+
+    def as_target(self) -> contextlib.AbstractContextManager[Any]:
+        """Inside `with`, there are no gradients and every network is in eval mode."""
+        return modes.InEval(self._sensitive)
+
+    # What each kind of algorithm supplies.
+
+    def build_dataset(self, collector: Collector, members: Population) -> Blocks:
+        raise NotImplementedError
+
+    def build_pay(self, reward: rewards.Reward) -> Pay:
+        return Pay(reward, lambda: self.gamma)
+
+    def behave(self, obs: Tensor) -> Tensor:
+        """The actions that training takes."""
+        return self.act(obs, explore=True)
+
+    def memory_needed(self) -> plan.Memory:
+        return plan.Memory()
+
+    def as_they_played(self) -> list[nn.Module]:
+        """The networks that stay in eval mode even for a loss that moves them."""
+        return []
+
+    def fixed_settings(self) -> set[str]:
+        """Those that could be assigned at first, and no longer."""
+        return {"reward"} if hasattr(self, "session") else set()
+
+    # Using an agent.
+
+    @property
+    def env_steps(self) -> int:
+        """Steps so far, for each seed. Where seeds differ, as under REINFORCE, the fewest."""
+        return self.steps_trained
+
+    def predict(self, obs: Any) -> Any:
+        """The greedy action for one Gymnasium observation, ready for `env.step`."""
+        action = Algorithm.forward(self, self.flat([obs]))
+        return self.actions.converter()(action.numpy(force=True)[0])
+
+    def forward(self, obs: Tensor) -> Tensor:
+        """Greedy actions in the env's units, for a batch of observations in its units."""
+        self._require_one("predict")
+        with modes.InEval(list(self.modules()) if self.training else ()):
+            return self.actions(self.act(self.obs_scaling(obs.flatten(1)), explore=False))
+
+    def flat(self, observations: list[Any]) -> Tensor:
+        """Gymnasium observations as `[B, obs_size]`."""
+        flat = np.array(list(map(self.task.flattener(), observations)))
+        return torch.from_numpy(flat).to(self.device)
+
+    def score(self, episodes: int = 100, first_start: int = 0) -> np.ndarray:
+        """Greedy true returns `[seeds, episodes]` in real Gymnasium, from seeded resets."""
+        return self._returns(episodes, first_start, tensor=False).numpy()
+
+    def _returns(self, episodes: int, first_start: int, tensor: bool) -> Tensor:
+        policy = self.batched_policy(Population(self, self.seeds), explore=False)
+        evaluator = Evaluator(
+            self.task, self.seeds, policy, self.actions, Engine(self.device), tensor
+        )
+        with contextlib.closing(evaluator), modes.InEval(list(self.modules())):
+            return evaluator.returns(episodes, first_start)
+
+    def batched_policy(self, members: Population, explore: bool) -> Policy:
+        """Every seed's policy at once, as envs call it."""
+        wanted, scale = self.actions.shape, self.obs_scaling.forward
+
+        def act(obs: Tensor) -> Tensor:
+            action = self.behave(scale(obs)) if explore else self.act(scale(obs), explore=False)
+            if action.shape != obs.shape[:1] + wanted:
+                raise UsageError(
+                    f"act must return actions of shape {(len(obs), *wanted)} for "
+                    f"{len(obs)} observation(s), not {tuple(action.shape)}"
+                )
+            return action
+
+        return functools.partial(members.call, act)
+
+    def member(self, index: int, weights: dict[str, Tensor] | None = None) -> Self:
+        """A copy, on the CPU, of one seed's agent: as it now stands, or with these `weights`."""
+        if not 0 <= index < self.seeds:
+            raise IndexError(f"there is no member {index}: the agent has {self.seeds} seed(s)")
+        one = self._copy(index if self.seeds > 1 else None, weights)
+        assignments.note(one, seeds=1, seed=self.seed + index, env_workers=0)
+        return one
+
+    def best(self) -> Self:
+        """A copy, on the CPU, in which each seed has the weights that evaluated best."""
+        return self._copy(None, self.session.best.weights if hasattr(self, "session") else None)
+
+    def _copy(self, index: int | None, weights: dict[str, Tensor] | None) -> Self:
+        state, shared = self.__getstate__(), self._given_objects()
+        return copy_of(self, state, shared, index, weights).cpu().eval()
+
+    def export(self) -> export.Policy:
+        """The greedy policy as a plain `nn.Module`, with scaling and action mapping inside."""
+        self._require_one("export")
+        one = self.member(0)
+        return export.export(one, functools.partial(Algorithm.forward, one), self.task)
+
+    def _require_one(self, what: str) -> None:
+        if self.seeds > 1:
+            raise UsageError(f"this is {self.seeds} agents; choose one with agent.member(i).{what}")
+
+    def train(self, mode: bool = True) -> Self:
+        """A part that was in eval mode while the rest trained, such as a target, stays in it."""
+        if self.training:
+            self._kept_in_eval = [module for module in self.modules() if not module.training]
+        super().train(mode)
+        modes.put(self._kept_in_eval, False)
+        return self
+
+    # Building, and changing settings.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        construction.record_calls(cls, Algorithm)
+
+    @classmethod
+    def on_task(cls, task: Task, arguments: dict[str, Any], **given: Any) -> Self:
+        """Construct one without making its env. `given` beats what the constructors would set."""
+        agent = cls.__new__(cls)
+        vars(agent).update(task=task, _given=given)
+        cls.__init__(agent, **arguments)
+        return agent
+
+    def _constructed(self, call: construction.ConstructorCall) -> None:
+        self.settings, self.arguments, self.assigned = call.settings, call.arguments, {}
+        self.actions = self.build_actions(self.task.action_space)
+        given = vars(self).pop("_given", None)
+        if given and given.pop("is_scratch", False):
+            return
+        plan.require_room_for_networks(self.obs_size, self.hidden_sizes, self.seeds)
+        if given is None:  # a loaded one may only be wanted to predict
+            plan.require_room_for_data(self.task, self.memory_needed(), self.seeds)
+        if isinstance(self.reward, rewards.Reward):
+            pay.try_reward(self.reward, self.task, self.actions)
+        self._adopted = members.build(
+            self,
+            range(self.seed, self.seed + self.seeds),
+            lambda seed: self.on_task(self.task, self.arguments, seed=seed, is_scratch=True),
+            lambda: ["actions", "_example_input_array", *self.schedules],
+            self._given_objects(),
+        )
+        self._sensitive = modes.sensitive(self, itself=False)
+        chosen = {"seed": self.seed} if self.settings["seed"] is None else {}
+        assignments.note(self, **chosen | (given or {}))
+        self._watched = frozenset(self.settings)
+
+    def _given_objects(self) -> list[Any]:
+        """They are the caller's, so seeds and copies share them."""
+        return [x for x in self.settings.values() if not isinstance(x, nn.Module | Tensor)]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # Lightning sets it some twenty times a block
+            object.__setattr__(self, name, value)
+        elif name in self._watched and assignments.is_setting(value):
+            assignments.assign(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def reach(self, env_steps: int) -> dict[str, float]:
+        """Set the step count and bring every schedule to it. Returns their values."""
+        vars(self)["steps_trained"] = env_steps
+        values = {name: schedule(env_steps) for name, schedule in self.schedules.items()}
+        for name, value in values.items():
+            getattr(self, name).fill_(value)
+        return values
+
+    # Checkpoints.
+
+    def fingerprint(self) -> Fingerprint:
+        """Of the user's code and data behind the reward, the env and the algorithm, as they are."""
+        return fingerprint.of_run(self.reward, self.task, type(self), self.settings)
+
+    @functools.cached_property
+    def original_code(self) -> Fingerprint:
+        """The fingerprint from before any training."""
+        return self.fingerprint()
+
+    def header(self) -> dict[str, Any]:
+        """Our entry in a checkpoint: how to construct this agent again."""
+        reward = (
+            {"reward": checkpoint.stored_reward(self.reward)} if "reward" in self.arguments else {}
+        )
+        return {
+            "format": formats.FORMAT,
+            "algorithm": type(self).__name__,
+            "built_in": type(self).__module__.startswith("rl_lightning."),
+            "arguments": to_stored(self.arguments) | reward,  # a later default changes none
+            "settings": plain(self.settings) | {"env": self.task.name, "reward": str(self.reward)},
+            "identity": {"seed": self.seed, "seeds": self.seeds},
+            "assigned": to_stored(self.assigned),
+            "task": self.task.describe(),
+            "env_steps": self.env_steps,
+        }
+
+    def require_same_run(self, saved: dict[str, Any]) -> None:
+        code = None if self.accept_edits else self.original_code
+        checkpoint.require_same_run(saved, self.header(), code)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: torch.device | str | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """The agent in a checkpoint, on the CPU by default. It never runs code that the file names.
+
+        It predicts as it is. To train it further, give again any of `env`, `reward` and
+        `optimizer` that were your own code.
+        """
+        arguments.pop("weights_only", None)  # it is always on
+        return cls.from_contents(checkpoint.read(checkpoint_path), arguments).to(
+            map_location or "cpu"
+        )
+
+    @classmethod
+    def from_contents(cls, contents: dict[str, Any], given: dict[str, Any]) -> Self:
+        checkpoint.require_class(saved := contents[checkpoint.KEY], cls)
+        identity = {k: x for k, x in saved["identity"].items() if k not in given}
+        agent = cls.on_task(*checkpoint.blueprint(saved, given), **identity)
+        cls.on_load_checkpoint(agent, contents)
+        weights = contents["state_dict"]
+        if given.keys() & {"obs_scale", "obs_centre"}:
+            weights = weights | agent.obs_scaling.state_dict(prefix="obs_scaling.")
+        try:
+            agent.load_state_dict(weights)
+        except RuntimeError as error:
+            raise UsageError(
+                f"the checkpoint's weights don't fit this {cls.__name__}: {error}"
+            ) from None
+        agent.go_on_from(saved, but=given)
+        return agent.eval()
+
+    def go_on_from(self, saved: dict[str, Any], but: Collection[str]) -> None:
+        """Take on a checkpoint's step count, and the settings that its run had assigned."""
+        self.reach(saved["env_steps"])
+        for name, value in from_stored(saved["assigned"]).items():
+            if name not in but:
+                assignments.take_on(self, name, value)
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        whole = formats.completed(state_dict, self.state_dict(), self._adopted, self.seeds)
+        members.reshape(self, whole, self._adopted)
+        return super().load_state_dict(whole, *args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            k: v
+            for k, v in super().__getstate__().items()
+            if k not in ("session", *attachment.WRAPPED)
+        }
+
+    # Under a Trainer.
+
+    @LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: Trainer | None) -> None:
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is not None:
+            attachment.attach(trainer, self)
+
+    def workload(self) -> plan.Workload:
+        weights = sum(p.numel() for p in self.parameters() if p.requires_grad)
+        return plan.Workload(
+            **{name: getattr(self, name) for name in plan.Workload._fields[:-3]},
+            losses_per_step=self.updates_per_step * len(self.objectives()),
+            arithmetic=weights * self.update_size,
+            memory=self.memory_needed(),
+        )
+
+    def parts(self) -> Parts:
+        """What a session is handed."""
+        assert isinstance(self.reward, rewards.Reward)
+        self._sensitive = modes.sensitive(self, itself=False)
+        played = [m for part in self.as_they_played() if self._sensitive for m in part.modules()]
+        after_update = (
+            None if type(self).after_update is Algorithm.after_update else self.after_update
+        )
+        return Parts(
+            module=self,
+            actions=self.actions,
+            scaling=self.obs_scaling,
+            pay=self.build_pay(self.reward),
+            policy=self.batched_policy,
+            dataset=self.build_dataset,
+            maths=Maths(
+                self.objectives, self.periodic, after_update, self._paces(), self._sensitive, played
+            ),
+            max_grad_norm=lambda: self.max_grad_norm,
+            reach=self.reach,
+        )
+
+    def _paces(self) -> Callable[[Any], Loss] | None:
+        """The last loss of the first whole algorithm that this one descends from."""
+        for cls in reversed([cls for cls in type(self).__mro__ if issubclass(cls, Algorithm)]):
+            learns = (cls.loss, cls.objectives) != (Algorithm.loss, Algorithm.objectives)
+            if learns and cls.act is not Algorithm.act:
+                with contextlib.suppress(AttributeError):  # the subclass has dropped a network
+                    return cls.objectives(self)[-1].loss
+        return None
+
+    def train_dataloader(self) -> Blocks:
+        return self.session.dataset
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        is_ours = self.trainer.training  # and so was made there
+        return batch if is_ours else super().transfer_batch_to_device(batch, device, dataloader_idx)
+
+    def training_step(self, block: Any, *_: Any) -> dict[str, Tensor] | None:
+        """One block: many updates, since a Lightning step costs several times one of them."""
+        assignments.follow_hparams(self)
+        loss = self.session.train_on(block)
+        return None if loss is None else {"loss": loss}
+
+    # Lightning works out this signature anew for every block, unless it is there already.
+    training_step.__signature__ = inspect.signature(training_step)  # type: ignore[attr-defined]
+
+    def val_dataloader(self) -> range:
+        return range(1)
+
+    test_dataloader = val_dataloader
+
+    def validation_step(self, batch: Any, *_: Any) -> Tensor:
+        """The regular evaluation: true returns `[seeds, eval_episodes]`."""
+        return self._judge("eval/return", batch, self.eval_episodes, SELECTION_STARTS, True)
+
+    def test_step(self, batch: Any, *_: Any) -> Tensor:
+        """What `score` gives: true returns `[seeds, 100]`."""
+        return self._judge("test/return", batch, 100, 0, False)
+
+    def _judge(self, tag: str, batch: Any, episodes: int, first_start: int, tensor: bool) -> Tensor:
+        if not isinstance(batch, int):
+            raise UsageError("an agent is judged on episodes that it plays; give no dataloader")
+        returns = self._returns(episodes, first_start, tensor)
+        is_logged = self.trainer.state.fn != TrainerFn.FITTING and bool(self.trainer.loggers)
+        self.log(tag, returns.mean(1).quantile(0.5).float(), batch_size=1, logger=is_logged)
+        return returns
