@@ -132,7 +132,8 @@ class Checkpoints(AgentCallback):
         best = agent.session.best
         weights = best.weights or agent.state_dict()
         files.write_whole(
-            self.best, functools.partial(checkpoint.save_weights, agent.header(), weights)
+            self.best,
+            functools.partial(checkpoint.save_weights, agent.checkpoint_header(), weights),
         )
         self.best_version = best.version
 

@@ -81,5 +81,5 @@ def _observations(agent: Algorithm) -> list[Any]:
 
 @torch.no_grad()
 def _scores(agent: Algorithm, observations: list[Any]) -> tuple[str, np.ndarray]:
-    label, values = agent.action_scores(agent.obs_scaling(agent.flat(observations)))
+    label, values = agent.action_scores(agent.obs_scaling(agent.flat_observations(observations)))
     return label, values.numpy()

@@ -75,7 +75,7 @@ class Run:
     def settle(self, agent: Algorithm, earlier: plan.Plan | None = None) -> str:
         """Make the choices left to "auto". Returns YAML that repeats the run, less any code."""
         agent.expected_steps = self.expected_steps if self.stop_when_solved else None
-        device = plan.device(self.accelerator, work := agent.workload())
+        device = plan.device(self.accelerator, work := agent.fit_workload())
         hardware = torch.device("cuda" if device == "gpu" else "cpu")
         settings = {k: v for k, v in agent.arguments.items() if k not in ONLY_IN_PYTHON or v}
         chosen = plan.choose(work, hardware, earlier)._asdict()
@@ -99,7 +99,7 @@ class Run:
     ) -> Path:
         """Train, and return the run's folder. Nothing is written until every setting has passed."""
         callbacks = self._callbacks(agent, extra)
-        trainer = self._trainer(plan.device(self.accelerator, agent.workload()), callbacks)
+        trainer = self._trainer(plan.device(self.accelerator, agent.fit_workload()), callbacks)
         trainer_options.check(trainer)
         device = trainer.strategy.root_device
         plan.require_room_for_data(agent.task, agent.memory_needed(), agent.seeds, device)

@@ -265,7 +265,7 @@ class Algorithm(LightningModule):
 
     def predict(self, obs: Any) -> Any:
         """The greedy action for one Gymnasium observation, ready for `env.step`."""
-        action = Algorithm.forward(self, self.flat([obs]))
+        action = Algorithm.forward(self, self.flat_observations([obs]))
         return self.actions.converter()(action.numpy(force=True)[0])
 
     def forward(self, obs: Tensor) -> Tensor:
@@ -274,7 +274,7 @@ class Algorithm(LightningModule):
         with modes.InEval(list(self.modules()) if self.training else ()):
             return self.actions(self.act(self.obs_scaling(obs.flatten(1)), explore=False))
 
-    def flat(self, observations: list[Any]) -> Tensor:
+    def flat_observations(self, observations: list[Any]) -> Tensor:
         """Gymnasium observations as `[B, obs_size]`."""
         flat = np.array(list(map(self.task.flattener(), observations)))
         return torch.from_numpy(flat).to(self.device)
@@ -408,7 +408,7 @@ class Algorithm(LightningModule):
         """The fingerprint from before any training."""
         return self.fingerprint()
 
-    def header(self) -> dict[str, Any]:
+    def checkpoint_header(self) -> dict[str, Any]:
         """Our entry in a checkpoint: how to construct this agent again."""
         reward = (
             {"reward": checkpoint.stored_reward(self.reward)} if "reward" in self.arguments else {}
@@ -427,7 +427,7 @@ class Algorithm(LightningModule):
 
     def require_same_run(self, saved: dict[str, Any]) -> None:
         code = None if self.accept_edits else self.original_code
-        checkpoint.require_same_run(saved, self.header(), code)
+        checkpoint.require_same_run(saved, self.checkpoint_header(), code)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -491,7 +491,7 @@ class Algorithm(LightningModule):
         if trainer is not None:
             attachment.attach(trainer, self)
 
-    def workload(self) -> plan.Workload:
+    def fit_workload(self) -> plan.Workload:
         weights = sum(p.numel() for p in self.parameters() if p.requires_grad)
         return plan.Workload(
             **{name: getattr(self, name) for name in plan.Workload._fields[:-3]},
@@ -500,7 +500,7 @@ class Algorithm(LightningModule):
             memory=self.memory_needed(),
         )
 
-    def parts(self) -> Parts:
+    def session_parts(self) -> Parts:
         """What a session is handed."""
         assert isinstance(self.reward, rewards.Reward)
         self._sensitive = modes.sensitive(self, itself=False)
@@ -566,6 +566,6 @@ class Algorithm(LightningModule):
         if not isinstance(batch, int):
             raise UsageError("an agent is judged on episodes that it plays; give no dataloader")
         returns = self._returns(episodes, first_start, tensor)
-        is_logged = self.trainer.state.fn != TrainerFn.FITTING and bool(self.trainer.loggers)
-        self.log(tag, returns.mean(1).quantile(0.5).float(), batch_size=1, logger=is_logged)
+        logs = False if self.trainer.state.fn == TrainerFn.FITTING else None  # a fit has its curve
+        self.log(tag, returns.mean(1).quantile(0.5).float(), batch_size=1, logger=logs)
         return returns

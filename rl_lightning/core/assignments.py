@@ -67,7 +67,7 @@ def assign(agent: Any, name: str, value: Any) -> None:
         session.rates.rescale(agent.lr, value)
     take_on(agent, name, value)
     if session:
-        session.follow(agent.workload())
+        session.follow(agent.fit_workload())
 
 
 def take_on(agent: Any, name: str, value: Any) -> None:

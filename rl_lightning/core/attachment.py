@@ -59,7 +59,7 @@ def _save(agent: Any, hook: Callable[..., None], contents: dict[str, Any]) -> No
     strategy = agent.trainer.strategy
     if type(stock := strategy.checkpoint_io) is TorchCheckpointIO:  # after the fit: for this once
         strategy.checkpoint_io = SafeCheckpointIO(lambda: setattr(strategy, "checkpoint_io", stock))
-    saved = contents[checkpoint.KEY] = agent.header()
+    saved = contents[checkpoint.KEY] = agent.checkpoint_header()
     contents[agent.CHECKPOINT_HYPER_PARAMS_KEY] = readable(dict(agent.hparams))  # never code
     if session := vars(agent).get("session"):
         session.check()
@@ -105,7 +105,9 @@ class Attachment(Callback):
         hook(contents)
 
     def configure(self, agent: Any, hook: Callable[[], Any]) -> Any:
-        with counters.estimating_env_steps(agent.trainer, agent.workload(), agent.steps_per_block):
+        with counters.estimating_env_steps(
+            agent.trainer, agent.fit_workload(), agent.steps_per_block
+        ):
             self.by_epoch = stepped_by_epoch(configured := hook())
         return configured
 
@@ -115,7 +117,9 @@ class Attachment(Callback):
         tell = functools.partial(_tell, trainer, listeners) if any(listeners.values()) else None
         saved, self.saved = self.saved, None
         past = (saved, None if saved else vars(agent).get("session"))
-        session = Session(agent.parts(), agent.workload(), trainer, tell, self.by_epoch, *past)
+        session = Session(
+            agent.session_parts(), agent.fit_workload(), trainer, tell, self.by_epoch, *past
+        )
         self.session = agent.session = session
         self.undo.callback(self._close, agent)
         self.counters = counters.Counters(trainer, len(self.session.dataset), self.undo)
@@ -130,9 +134,10 @@ class Attachment(Callback):
         self._put_back_in_eval()
         self.session.begin()
         trainer.should_stop |= self.session.finished
-        self.on_train_epoch_start()  # a resume from within an epoch passes over that
+        self.on_train_epoch_start(trainer, agent)  # a resume from within an epoch passes over that
 
-    def on_train_epoch_start(self, *_: Any) -> None:
+    def on_train_epoch_start(self, trainer: Any, agent: Any) -> None:
+        counters.set_logging_step(trainer, agent.env_steps)
         self.counters.expect(*self.session.expected())
 
     def on_train_batch_start(self, *_: Any) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import io
 from collections import deque
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, SimpleNamespace
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.optim import Optimizer
@@ -97,7 +99,8 @@ class Copier:
         ):
             return value
         if isinstance(value, nn.Module) and "_c" in vars(value):  # TorchScript's
-            new = copy.deepcopy(value)
+            torch.jit.save(value, file := io.BytesIO())
+            new = torch.jit.load(io.BytesIO(file.getvalue()), "cpu")
             for old, own in zip(
                 value.state_dict(keep_vars=True).values(), new.state_dict(keep_vars=True).values()
             ):

@@ -41,7 +41,8 @@ class Counters:
         """For a progress bar: how many more blocks this epoch is likely to have, and epochs."""
         fit = self.trainer.fit_loop
         self.trainer.val_check_batch, self.length = NEVER, self.length or fit.max_batches
-        fit.max_batches = min(self.length, self.loop.batch_progress.current.ready + max(1, blocks))
+        done = self.loop.batch_progress.current.ready if fit.restarting else 0
+        fit.max_batches = min(self.length, done + max(1, blocks))
         if self.sets_epochs:
             fit.max_epochs = self.trainer.current_epoch + max(1, epochs)
 

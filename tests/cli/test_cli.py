@@ -259,8 +259,8 @@ def test_a_recipe_gives_way_to_a_flag(name, changes, capsys):
         capsys, *flags, "--compile=false", cls=recipe.algorithm, recipe=recipe, env=recipe.env
     )
     assert settings["lr_decay_steps"] == agent.lr_decay_steps
-    assert (agent.lr_decay_steps or math.inf) >= agent.workload().most_steps
-    assert getattr(agent, "learning_starts", 0) <= agent.workload().most_steps / 2
+    assert (agent.lr_decay_steps or math.inf) >= agent.fit_workload().most_steps
+    assert getattr(agent, "learning_starts", 0) <= agent.fit_workload().most_steps / 2
     samples = [a.updates_per_step * a.update_size for a in (agent, plain)]
     assert samples[0] == pytest.approx(samples[1], rel=0.05)
     assert agent.update_size <= 2 * plain.update_size or recipe.algorithm is REINFORCE

@@ -138,10 +138,10 @@ def test_tied_weights_stay_tied_and_scripted_networks_are_copied():
         shared = nn.Linear(inputs, inputs)
         return nn.Sequential(shared, shared, torch.jit.script(nn.Linear(inputs, outputs)))
 
-    agent = fit(DQN("CartPole-v1", network=network, **SHORT))
-    twin = agent.member(0)
-    assert twin.q[0] is twin.q[1] and torch.equal(twin.q(OBS), agent.q(OBS))
-    assert twin.q[2].weight.data_ptr() != agent.q[2].weight.data_ptr()
+    agent = fit(make("A2C", env="CartPole-v1", network=network, total_steps=64))
+    old, new = agent.critic, agent.member(0).critic
+    assert new[0] is new[1] and torch.equal(new(OBS), old(OBS))
+    assert new[2].weight.data_ptr() != old[2].weight.data_ptr()
 
 
 class Counting(DQN):
@@ -157,7 +157,7 @@ class Counting(DQN):
 @pytest.mark.parametrize("seeds", [1, 2])
 def test_a_tensor_that_a_hook_or_a_callback_assigns_takes_effect_and_is_saved(seeds):
     def build(**more):
-        return Counting("CartPole-v1", seeds=seeds, **SHORT | more)
+        return Counting("CartPole-v1", seeds=seeds, tensor_env=False, **SHORT | more)
 
     agent = both_ways(build, lambda: After(1, lambda a: setattr(a, "weight", torch.tensor(10.0))))
     assert agent.count.flatten().tolist() == [84] * seeds

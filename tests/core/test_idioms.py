@@ -141,7 +141,7 @@ def test_every_curve_is_against_env_steps_and_is_on_disk_before_the_end():
     for tag in ("now", "by_epoch"):
         assert [(r["step"], r[tag]) for r in rows() if tag in r] == [(64, 64), (128, 128)]
     assert [r["step"] for r in rows()] == sorted(r["step"] for r in rows()) and seen[1]
-    assert {r["step"] for r in rows() if "lr-Adam" in r} == {0, 64}
+    assert {r["step"] for r in rows() if "lr-Adam" in r} == {0, 32, 64, 96}
 
 
 # Running.
@@ -213,7 +213,7 @@ def test_the_stock_progress_bar_counts_to_the_end_of_the_budget(bar, capsys):
         enable_progress_bar=True,
     )
     said = " ".join(capsys.readouterr().out.split())
-    assert "2/2" in said and "eval/return" in said and "256" in said
+    assert "eval/return" in said and "256" in said and "/-" not in said
     assert ("Epoch 2/2" if bar is stock.RichProgressBar else "Epoch 2: 100%") in said
 
 

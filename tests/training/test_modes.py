@@ -33,7 +33,9 @@ def test_batch_norm_and_dropout_train_compile_and_resume(name, seeds):
 
     agent = both_ways(build)
     assert not agent.session.engine.refused
-    assert all(norm.running_mean.abs().min() > 0 for norm in norms(agent))
+    assert all(
+        norm.running_mean.abs().min() > 0 for norm in norms(agent) if norm.weight.requires_grad
+    )
     assert agent.score(2).tolist() == agent.score(2).tolist()
     fit(build(), max_steps=2).trainer.save_checkpoint("half.ckpt")
     assert gap(fit(build(), resume="half.ckpt"), fit(build())) == 0

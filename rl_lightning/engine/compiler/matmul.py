@@ -62,7 +62,10 @@ def spelled_out(op: Any, args: Sequence[Any], store: Store) -> Callable[..., Ten
             return _tiled(store(a, as_it_is), store(b, by_rows))
         return a @ b
 
-    return (lambda bias, a, b: product(a, b) + bias) if op is aten.addmm.default else product
+    # Laid out as the operation's own result, which decides where `randn_like` puts each number.
+    if op is aten.addmm.default:
+        return lambda bias, a, b: (product(a, b) + bias).contiguous()
+    return lambda a, b: product(a, b).contiguous()
 
 
 def _strides(shape: Sequence[int]) -> list[int]:

@@ -72,14 +72,14 @@ def _train(arm: Arm) -> Outcome:
     agent, untrained, solved = arm.build(), _Untrained(), StopWhenSolved(arm.threshold, stop=False)
     solved.vouches_for_best = False  # a study scores the last policies
     callbacks = [untrained] if arm.threshold is None else [untrained, solved]
-    device = plan.device(arm.accelerator, agent.workload())
+    device = plan.device(arm.accelerator, agent.fit_workload())
     quiet.trainer(accelerator=device, callbacks=callbacks).fit(agent)
     steps, curves = _on_common_steps(agent, untrained.scores)
     final, episodes = agent.score(arm.final_episodes).mean(1), agent.session.episodes.table()
     if not all(np.isfinite(x).all() for x in (curves, final, *episodes.values())):
         raise NonFiniteError("some of this arm's returns are not finite")
     typical, policy = agent.member(int(final.argsort()[(len(final) - 1) // 2])), io.BytesIO()
-    checkpoint.save_weights(typical.header(), typical.state_dict(), policy)
+    checkpoint.save_weights(typical.checkpoint_header(), typical.state_dict(), policy)
     scale, *term_scales = _scales(arm, agent)
     return Outcome(
         steps=steps,
