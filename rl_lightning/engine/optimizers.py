@@ -63,11 +63,10 @@ class Optimizers:
             torch_private.mark_as_stepped(optimizer)
         self.optimizers, self.engine = optimizers, engine
         self.max_grad_norm, self.tell = max_grad_norm, tell
-        self.one = torch.ones((), device=engine.device)
         # A trace reads each learning rate from a tensor, so that a schedule needs no new trace.
         self.rates: list[Tensor] = []
         self.options: list[dict[str, Any]] = []  # the rest of each group
-        self.bare_steps: dict[int, Callable[[list[Tensor]], bool] | None] = {}
+        self.bare_steps: dict[int, torch_private.BareStep | None] = {}
         self.watched = [self.options, *optimizers]  # the Python state that `minimise` reads
 
     @property
@@ -99,7 +98,16 @@ class Optimizers:
         loss = losses.sum() if losses.ndim else losses
         if self.tell:
             self.tell("on_before_backward", loss)
-        found = torch.autograd.grad(loss, parameters, self.one, allow_unused=True)
+        elif not (self.engine.compile or self.optimizers[1:] or id(parameters) in self.bare_steps):
+            self.bare_steps[id(parameters)] = torch_private.bare_step(
+                self.optimizers[0], parameters
+            )
+        bare = self.bare_steps.get(id(parameters))
+        found = (
+            bare.backward(loss)
+            if bare
+            else torch.autograd.grad(loss, parameters, allow_unused=True)
+        )
         moved, gradients = [], []
         for p, g in zip(parameters, found):
             if g is not None:
@@ -110,12 +118,8 @@ class Optimizers:
             moved, gradients = self._shown(self.tell, moved, gradients)
         if (limit := self.max_grad_norm()) is not None and gradients:
             gradients = _clipped(gradients, limit, losses.ndim)
-        is_plain = len(moved) == len(parameters) and len(self.optimizers) == 1 and not self.tell
-        if is_plain and not self.engine.compile:
-            if id(parameters) not in self.bare_steps:
-                self.bare_steps[id(parameters)] = torch_private.bare_step(self.optimizers[0], moved)
-            if (step := self.bare_steps[id(parameters)]) and step(gradients):
-                return
+        if bare and len(moved) == len(parameters) and bare.descend(gradients):
+            return
         for parameter, gradient in zip(moved, gradients):
             parameter.grad = gradient
         with self._traceable() if self.engine.tracing else contextlib.nullcontext():

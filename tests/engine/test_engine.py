@@ -71,7 +71,7 @@ def test_a_compiled_learning_rate_of_zero_moves_nothing():
 
 @needs_compiler
 def test_every_way_of_spelling_out_a_product_is_right(monkeypatch):
-    monkeypatch.setattr(matmul, "blas_is_half_speed", lambda: True)
+    monkeypatch.setattr(matmul, "has_wide_registers", lambda: True)
     sizes = [(64, 3, 64), (64, 64, 2), (2, 64, 64), (64, 64, 64), (30, 30, 30)]
     torch.manual_seed(0)
     pairs = [(torch.randn(4, m, k), torch.randn(4, n, k).mT) for m, k, n in sizes]

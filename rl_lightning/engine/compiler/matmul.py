@@ -1,6 +1,5 @@
 """Small matrix products, spelled out as sums so that the compiler writes their loops itself."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,11 +19,9 @@ MAX_COLUMNS, MAX_INNER = 256, 2048  # past these a tile's operands leave the cac
 MIN_WORK = 200_000  # multiplications; less doesn't repay a second of compiling
 
 
-@functools.cache
-def blas_is_half_speed() -> bool:
-    """On AMD's processors MKL leaves AVX-512 unused. The compiler uses it."""
-    on_amd = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
-    return on_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+def has_wide_registers() -> bool:
+    """AVX-512 has room for a tile's sixteen totals."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def spelled_out(op: Any, args: Sequence[Any], store: Store) -> Callable[..., Tensor] | None:
@@ -58,7 +55,7 @@ def spelled_out(op: Any, args: Sequence[Any], store: Store) -> Callable[..., Ten
             return torch.cat([_summed(a, column) for column in b.split(1, -1)], -1)
         if 0 < rows <= THIN:
             return torch.cat([_summed(row, b) for row in a.split(1, -2)], -2)
-        if divides and is_mid_sized and a.is_cpu and blas_is_half_speed():
+        if divides and is_mid_sized and a.is_cpu and has_wide_registers():
             return _tiled(store(a, as_it_is), store(b, by_rows))
         return a @ b
 

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -70,13 +70,15 @@ def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
     vars(optimizer)["_opt_called"] = True
 
 
-def bare_step(
-    optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor]
-) -> Callable[[list[Tensor]], bool] | None:
-    """For a plain fused Adam, the two kernels of `step()` on given gradients, and nothing else.
+class BareStep(NamedTuple):
+    backward: Callable[[Tensor], Sequence[Tensor | None]]  # from a loss to its gradients
+    descend: Callable[[list[Tensor]], bool]  # False if it could do nothing
 
-    On small networks they are a quarter of its time. Good until the optimizer is next changed.
-    The function returns False if it could do nothing.
+
+def bare_step(optimizer: torch.optim.Optimizer, parameters: tuple[Tensor, ...]) -> BareStep | None:
+    """For a plain fused Adam, an eager step's kernels, without the checks around them.
+
+    On small networks those are a fifth of an update. Good until the optimizer is next changed.
     """
     if type(optimizer) is not torch.optim.Adam or len(optimizer.param_groups) > 1:
         return None
@@ -93,6 +95,7 @@ def bare_step(
             [s[key] for s in states] for key in ("exp_avg", "exp_avg_sq", "step")
         )
         add, adam = torch._foreach_add_, torch._fused_adam_
+        engine = torch.autograd.Variable._execution_engine
     except RENAMED:  # or it has no state yet
         return None
     weights = [parameter.detach() for parameter in parameters]
@@ -100,7 +103,13 @@ def bare_step(
     options["beta1"], options["beta2"] = group["betas"]
     ones = [torch.ones_like(steps[0])] * len(steps)
 
-    def step(found: list[Tensor]) -> bool:
+    def backward(loss: Tensor) -> Sequence[Tensor | None]:
+        try:
+            return engine.run_backward((loss,), (ones[0],), False, False, parameters, True, False)
+        except RENAMED:
+            return torch.autograd.grad(loss, parameters, allow_unused=True)
+
+    def descend(found: list[Tensor]) -> bool:
         add(steps, ones)
         try:
             adam(weights, found, means, squares, [], steps, **options)
@@ -109,4 +118,4 @@ def bare_step(
             return False
         return True
 
-    return step
+    return BareStep(backward, descend)
