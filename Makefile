@@ -3,14 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The version that CI tests. For another from 2.11 on: make run TORCH=torch
 TORCH ?= torch==2.13.0
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test lint tensorboard
+.PHONY: run test test-slow lint tensorboard
 
 run: $(VENV)/.installed
 	$(BIN)/python experiments/dqn_pendulum.py $(FLAGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

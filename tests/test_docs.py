@@ -14,23 +14,35 @@ EXAMPLES = {
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
+RELEASED = {path.stem: path.read_text() for path in ROOT.glob("tests/fixtures/programs_*/*.txt")}
+TUTORIAL = "new-algorithms-0"
 
 
-def run(name, monkeypatch):
-    Path("example.py").write_text(EXAMPLES[name])
-    monkeypatch.setattr(sys, "argv", ["example.py"])
+def run(code, monkeypatch, *flags):
+    Path("example.py").write_text(code)
+    monkeypatch.setattr(sys, "argv", ["example.py", *flags])
     runpy.run_path("example.py", run_name="__main__")
 
 
-@pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - {"new-algorithms-0"}))
+@pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - {TUTORIAL}))
 def test_an_example_runs(name, monkeypatch):
-    run(name, monkeypatch)
+    run(EXAMPLES[name], monkeypatch)
 
 
-def test_the_tutorial_trains_16_seeds_in_under_30_lines(monkeypatch, capsys):
-    run("new-algorithms-0", monkeypatch)
-    assert "of 16 seeds" in capsys.readouterr().out
-    assert len(EXAMPLES["new-algorithms-0"].splitlines()) < 30
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(RELEASED))
+def test_a_program_from_a_released_manual_still_runs(name, monkeypatch):
+    run(RELEASED[name], monkeypatch)
+
+
+@pytest.mark.slow
+def test_the_tutorial_solves_16_seeds_in_under_30_lines(monkeypatch, capsys):
+    (flags,) = re.findall(
+        r"`python mellow.py (.*?)`", (ROOT / "docs/new-algorithms.md").read_text()
+    )
+    run(EXAMPLES[TUTORIAL], monkeypatch, *flags.split())
+    assert int(re.search(r"(\d+) of 16 seeds solved", capsys.readouterr().out)[1]) >= 14
+    assert len(EXAMPLES[TUTORIAL].splitlines()) < 30
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -39,6 +51,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_shows_its_pictures():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / "examples/cartpole.ipynb", as_version=4)

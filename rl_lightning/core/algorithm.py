@@ -285,9 +285,8 @@ class Algorithm(LightningModule):
 
     def _returns(self, episodes: int, first_start: int, tensor: bool) -> Tensor:
         policy = self.batched_policy(Population(self, self.seeds), explore=False)
-        evaluator = Evaluator(
-            self.task, self.seeds, policy, self.actions, Engine(self.device), tensor
-        )
+        parts = (self.task, self.seeds, policy, self.actions, Engine(self.device))
+        evaluator = Evaluator(*parts, tensor)
         with contextlib.closing(evaluator), modes.InEval(list(self.modules())):
             return evaluator.returns(episodes, first_start)
 
@@ -368,7 +367,7 @@ class Algorithm(LightningModule):
         self._adopted = members.build(
             self,
             range(self.seed, self.seed + self.seeds),
-            lambda seed: self.on_task(self.task, self.arguments, seed=seed, is_scratch=True),
+            self._constructed_for,
             lambda: ["actions", "_example_input_array", *self.schedules],
             self._given_objects(),
         )
@@ -376,6 +375,12 @@ class Algorithm(LightningModule):
         chosen = {"seed": self.seed} if self.settings["seed"] is None else {}
         assignments.note(self, **chosen | (given or {}))
         self._watched = frozenset(self.settings)
+
+    def _constructed_for(self, seed: int) -> Self:
+        """What the constructors alone make of another seed."""
+        same = {"seed": seed, "reward": self.reward}
+        arguments = {name: same.get(name, value) for name, value in self.arguments.items()}
+        return self.on_task(self.task, arguments, seed=seed, is_scratch=True)
 
     def _given_objects(self) -> list[Any]:
         """They are the caller's, so seeds and copies share them."""
@@ -410,14 +415,14 @@ class Algorithm(LightningModule):
 
     def checkpoint_header(self) -> dict[str, Any]:
         """Our entry in a checkpoint: how to construct this agent again."""
-        reward = (
-            {"reward": checkpoint.stored_reward(self.reward)} if "reward" in self.arguments else {}
-        )
+        arguments = to_stored(self.arguments)
+        if "reward" in arguments:
+            arguments["reward"] = checkpoint.stored_reward(self.reward)
         return {
             "format": formats.FORMAT,
             "algorithm": type(self).__name__,
             "built_in": type(self).__module__.startswith("rl_lightning."),
-            "arguments": to_stored(self.arguments) | reward,  # a later default changes none
+            "arguments": arguments,  # with defaults, so that a later default changes nothing
             "settings": plain(self.settings) | {"env": self.task.name, "reward": str(self.reward)},
             "identity": {"seed": self.seed, "seeds": self.seeds},
             "assigned": to_stored(self.assigned),
@@ -442,9 +447,8 @@ class Algorithm(LightningModule):
         `optimizer` that were your own code.
         """
         arguments.pop("weights_only", None)  # it is always on
-        return cls.from_contents(checkpoint.read(checkpoint_path), arguments).to(
-            map_location or "cpu"
-        )
+        agent = cls.from_contents(checkpoint.read(checkpoint_path), arguments)
+        return agent.to(map_location or "cpu")
 
     @classmethod
     def from_contents(cls, contents: dict[str, Any], given: dict[str, Any]) -> Self:
@@ -477,11 +481,8 @@ class Algorithm(LightningModule):
         return super().load_state_dict(whole, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            k: v
-            for k, v in super().__getstate__().items()
-            if k not in ("session", *attachment.WRAPPED)
-        }
+        of_a_fit = ("session", *attachment.WRAPPED)
+        return {k: v for k, v in super().__getstate__().items() if k not in of_a_fit}
 
     # Under a Trainer.
 
@@ -505,9 +506,8 @@ class Algorithm(LightningModule):
         assert isinstance(self.reward, rewards.Reward)
         self._sensitive = modes.sensitive(self, itself=False)
         played = [m for part in self.as_they_played() if self._sensitive for m in part.modules()]
-        after_update = (
-            None if type(self).after_update is Algorithm.after_update else self.after_update
-        )
+        after = None if type(self).after_update is Algorithm.after_update else self.after_update
+        hooks = (self.objectives, self.periodic, after, self._paces())
         return Parts(
             module=self,
             actions=self.actions,
@@ -515,9 +515,7 @@ class Algorithm(LightningModule):
             pay=self.build_pay(self.reward),
             policy=self.batched_policy,
             dataset=self.build_dataset,
-            maths=Maths(
-                self.objectives, self.periodic, after_update, self._paces(), self._sensitive, played
-            ),
+            maths=Maths(*hooks, self._sensitive, played),
             max_grad_norm=lambda: self.max_grad_norm,
             reach=self.reach,
         )
@@ -534,11 +532,10 @@ class Algorithm(LightningModule):
     def train_dataloader(self) -> Blocks:
         return self.session.dataset
 
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        is_ours = self.trainer.training  # and so was made there
-        return batch if is_ours else super().transfer_batch_to_device(batch, device, dataloader_idx)
+    def transfer_batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.trainer.training:
+            return batch  # it was made there
+        return super().transfer_batch_to_device(batch, *args, **kwargs)
 
     def training_step(self, block: Any, *_: Any) -> dict[str, Tensor] | None:
         """One block: many updates, since a Lightning step costs several times one of them."""

@@ -93,8 +93,12 @@ class Task:
         return gym.spaces.flatdim(self.observation_space)
 
     @functools.cached_property
+    def flat_dtype(self) -> np.dtype:
+        return spaces.flat_dtype(self.observation_space)
+
+    @property
     def obs_dtype(self) -> torch.dtype:
-        return getattr(torch, spaces.flat_dtype(self.observation_space).name)
+        return getattr(torch, self.flat_dtype.name)
 
     def layout(self, actions: Actions) -> Layout:
         obs = Column((self.obs_size,), self.obs_dtype, self.obs_dtype)
@@ -103,7 +107,7 @@ class Task:
     def flattener(self) -> Callable[[Any], np.ndarray]:
         """A function from one observation to a flat array of its own, with no number changed."""
         space, size = self.observation_space, self.obs_size
-        dtype, is_box = spaces.flat_dtype(space), isinstance(space, gym.spaces.Box)
+        dtype, is_box = self.flat_dtype, isinstance(space, gym.spaces.Box)
         may_wrap = dtype == np.uint8
 
         def flat(obs: Any) -> np.ndarray:
@@ -115,9 +119,7 @@ class Task:
                 problem = f"that holds {given[result != given][0]}"
             else:
                 return result
-            raise UsageError(
-                f"{self.name} gave an observation {problem}, but its observation_space is {space}"
-            )
+            raise UsageError(f"an observation {problem} doesn't fit {self.name}, which has {space}")
 
         return flat
 

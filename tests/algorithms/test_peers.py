@@ -3,13 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import sb3_contrib as contrib
+import stable_baselines3 as sb3
 import torch
 
 from rl_lightning import A2C, DQN, PPO, QRDQN, SAC, TD3
 from rl_lightning.types import Batch, Rollout
-
-sb3 = pytest.importorskip("stable_baselines3")
-contrib = pytest.importorskip("sb3_contrib")
 
 SHAPE = {"net_arch": [64, 64]}
 

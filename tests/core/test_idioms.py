@@ -95,7 +95,6 @@ def test_tensorboards_hparams_tab_has_settings_beside_final_returns():
 
 
 def test_mlflow_gets_settings_curves_and_pictures_and_runs_keep_apart(tmp_path, monkeypatch):
-    pytest.importorskip("mlflow")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     for seed in (1, 2):
@@ -206,7 +205,6 @@ def test_seed_everything_counts_unless_a_seed_is_given(monkeypatch):
 
 @pytest.mark.parametrize("bar", [stock.RichProgressBar, stock.TQDMProgressBar])
 def test_the_stock_progress_bar_counts_to_the_end_of_the_budget(bar, capsys):
-    pytest.importorskip("rich")
     fit(
         make("DQN", **SHORT | {"eval_every": 96, "total_steps": 256}),
         bar(),
@@ -431,7 +429,6 @@ def test_importing_and_fitting_leave_the_process_as_it_was():
 
 
 def test_lightnings_own_command_line_works_for_any_module_and_for_ours(monkeypatch):
-    pytest.importorskip("jsonargparse")
     monkeypatch.setattr(sys, "argv", ["script.py"])
     monkeypatch.setattr(os, "environ", os.environ.copy())
     assert isinstance(LightningCLI(BoringModel, args=[], run=False).model, BoringModel)

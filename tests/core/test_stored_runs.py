@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from support import gap
+from support import fit, gap
 
-from rl_lightning import load
+from rl_lightning import DQN, load
 from rl_lightning.cli.commands import run
+from rl_lightning.core import checkpoint
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FOLDERS = sorted(FIXTURES.glob("format_*/*"))
@@ -89,3 +90,48 @@ def test_a_format_1_run_goes_on_as_one_that_never_stopped(name):
         *(np.loadtxt(folder / "episodes.csv", delimiter=",", skiprows=1) for folder in folders),
         atol=1e-4,
     )
+
+
+@each(
+    [
+        folder
+        for folder in FIXTURES.glob("format_1/*")
+        if "buffer_size" in (folder / "config.yaml").read_text()
+        and (folder / "summary.json").exists()
+    ]
+)
+def test_format_1s_replay_gives_the_samples_that_it_held(folder):
+    path = folder / "checkpoints/last.ckpt"
+    old = torch.load(path)["rl_lightning"]
+    rows = old["training"]["data"]["replay"]["rows"]
+    agent = fit(load(path), resume=path, max_steps=torch.load(path)["global_step"])
+    batch, places = agent.session.dataset.replay.sample(1, 400)
+    obs, next_obs = agent.obs_scaling(batch.obs), agent.obs_scaling(batch.next_obs)
+    fields = (batch.discount, obs, batch.action, next_obs, batch.reward, *batch[4:6])
+    again = torch.cat([x[0].reshape(agent.seeds, 400, -1).float() for x in fields], -1)
+    torch.testing.assert_close(
+        again, rows.take_along_dim(places[0, ..., None], 1), atol=1e-5, rtol=1e-5
+    )
+
+
+def test_format_1s_auto_is_written_out():
+    weights = checkpoint.read(FIXTURES / "format_1/auto_scaled/checkpoints/best.ckpt")["state_dict"]
+    assert weights["obs_scaling.scale"].flatten().tolist() == pytest.approx([1, 0.07])
+
+
+def test_format_1s_seeds_go_on_sharing_the_tensor_that_it_didnt_save():
+    class Drawn(DQN):
+        def __init__(self, env, **kwargs):
+            super().__init__(env, **kwargs)
+            self.early = torch.randn(2)
+
+        def build_networks(self):
+            super().build_networks()
+            self.late = torch.randn(2)
+
+    agent = Drawn("CartPole-v1", seeds=3)
+    early, late = agent.early[0].clone(), agent.late[-1].clone()
+    agent.load_state_dict(
+        {k: x for k, x in agent.state_dict().items() if k not in ("early", "late")}
+    )
+    assert (agent.early == early).all() and (agent.late == late).all()

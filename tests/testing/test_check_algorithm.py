@@ -50,6 +50,17 @@ class Branching(DQN):
         return super().next_value(batch) if batch.reward.mean() < 100 else batch.reward
 
 
+class Gossiping(DQN):
+    """It keeps the stacked weights under another name, where `vmap` doesn't slice them."""
+
+    def build_networks(self):
+        super().build_networks()
+        self.everyone = [self.q[0].weight]
+
+    def next_value(self, batch):
+        return super().next_value(batch) + 0.1 * self.everyone[0].mean()
+
+
 @pytest.mark.parametrize(
     ("cls", "failed", "hook"),
     [
@@ -59,6 +70,7 @@ class Branching(DQN):
         (OneDoneFlagPPO, {"bootstraps through a time limit"}, "prepare"),
         (Immortal, {"stops at a termination"}, "loss"),
         (Counting, {"compiles", "resumes"}, "next_value"),
+        (Gossiping, {"batches"}, "next_value"),
         (Branching, {"compiles", "batches"}, "next_value"),
     ],
 )

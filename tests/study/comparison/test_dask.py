@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 import time
@@ -84,3 +85,21 @@ def test_a_study_survives_a_killed_worker_and_needs_no_shared_file(tmp_path):
     episodes = study.arms[0].outcome.episodes
     assert (episodes["shaped_return"] == 3 * episodes["return"]).all()
     assert episodes["env_steps"].max() > 120
+
+
+@pytest.mark.slow
+def test_an_arm_with_env_workers_trains_on_a_worker_that_may_start_no_process():
+    settings = {"seeds": 2, "total_steps": 64, "env_workers": 2, "final_episodes": 2}
+    study = functools.partial(
+        compare, "CartPole-v1", ["env", "pole_angle"], compile=False, **settings
+    )
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        there = study(scheduler=cluster.scheduler_address)
+    here = study(workers=1)
+    assert not there.failed and not here.failed
+    assert [arm.outcome.curves for arm in there.arms] == [arm.outcome.curves for arm in here.arms]
