@@ -17,6 +17,7 @@ from rl_lightning.testing.crossroads import SHOULD_GO, Crossroads, State, observ
 from rl_lightning.types import UsageError
 
 COMMON = {"hidden_sizes": [32], "lr": 1e-2, "gamma": 0.95, "eval_every": 0, "max_episode_steps": 5}
+COMMON["seed"] = 0  # whatever `seed_everything` has been told
 OFF_POLICY = {
     **{"total_steps": 2_000, "steps_per_block": 100, "updates_per_block": 30, "batch_size": 128},
     **{"n_step": 1, "learning_starts": 500, "epsilon_steps": 2_000, "target_sync": 50, "tau": 0.2},

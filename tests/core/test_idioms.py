@@ -193,8 +193,7 @@ def test_fast_dev_run_makes_an_update_and_leaves_no_files(name):
     assert not agent.session.plan.compile and os.listdir() == []
 
 
-def test_seed_everything_counts_unless_a_seed_is_given(monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ.copy())
+def test_seed_everything_counts_unless_a_seed_is_given():
     seed_everything(5)
     agent, given = fit(make("DQN", **SHORT)), make("DQN", seed=0)
     agent.trainer.save_checkpoint("a")
@@ -430,7 +429,6 @@ def test_importing_and_fitting_leave_the_process_as_it_was():
 
 def test_lightnings_own_command_line_works_for_any_module_and_for_ours(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["script.py"])
-    monkeypatch.setattr(os, "environ", os.environ.copy())
     assert isinstance(LightningCLI(BoringModel, args=[], run=False).model, BoringModel)
     flags = "--model.env CartPole-v1 --model.total_steps 64 --model.tau 0.5 --seed_everything 3"
     agent = LightningCLI(DQN, args=["fit", *flags.split(), "--trainer.accelerator=cpu"]).model

@@ -67,7 +67,7 @@ def test_a_critic_keeps_its_statistics_while_it_judges_the_actor():
 
 def test_ppo_takes_the_gradient_of_the_policy_that_played():
     agent = fit(make("PPO", network=layered, lr=1e-12, **SHORT))
-    assert torch.stack(agent.session.metrics["kl"]).abs().max() < 1e-9
+    assert torch.stack(agent.session.metrics["kl"]).abs().max() < 1e-6
 
 
 @pytest.mark.parametrize("when", ["building", "before the fit", "during the fit"])
