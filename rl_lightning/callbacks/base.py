@@ -20,7 +20,7 @@ _Callback: Any = Callback
 class AgentCallback(_Callback):
     """A Lightning callback whose hooks may be typed `agent: Algorithm`, with its `session`."""
 
-    order = 0  # callbacks run by this number, and then as they were listed
+    running_order = 0  # callbacks run by this number, and then as they were listed
 
 
 def run_folder(trainer: Trainer, name: str = "", given: str | Path | None = None) -> Path:

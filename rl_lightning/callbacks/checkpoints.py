@@ -38,7 +38,7 @@ class Checkpoints(AgentCallback):
         every_seconds: How often to write `last.ckpt`, besides at the end.
     """
 
-    order = 100  # it saves what the others did
+    running_order = 100  # it saves what the others did
 
     def __init__(self, folder: str | Path | None = None, every_seconds: float = 60) -> None:
         self.given_folder, self.every_seconds = folder, every_seconds

@@ -33,7 +33,7 @@ class StopWhenSolved(AgentCallback):
         stop: If False, only note in `solved_at` when each seed got there.
     """
 
-    order = -100  # the others see its verdict, and the best policy that it leaves
+    running_order = -100  # the others see its verdict, and the best policy that it leaves
     vouches_for_best = True  # a solved seed's best policy is then one that was confirmed
 
     def __init__(

@@ -31,7 +31,7 @@ GRADIENT_HOOKS = (
     *("on_before_optimizer_step", "on_before_zero_grad"),
 )
 VALIDATION_HOOKS = [name for name in dir(Callback) if name.startswith("on_validation")]
-WRAPPED = ("configure_optimizers", "on_load_checkpoint", "on_save_checkpoint")
+WRAPPED = ("configure_optimizers", "on_load_checkpoint", "on_fit_start", "on_save_checkpoint")
 """The hooks that a subclass overrides without `super()`, and that have work of ours around them."""
 
 
@@ -49,7 +49,11 @@ def attach(trainer: Any, agent: Any) -> None:
         checkpoint.require_given_again(agent.arguments)
         agent.original_code  # noqa: B018 (noted now, before a callback can change what it reads)
     attachment = Attachment(trainer)
-    wrappers: list[Callable[..., Any]] = [attachment.configure, attachment.load]
+    wrappers: list[Callable[..., Any]] = [
+        attachment.configure,
+        attachment.load,
+        attachment.hide_modes,
+    ]
     for name, wrapper in zip(WRAPPED, wrappers):
         vars(agent)[name] = functools.partial(wrapper, agent, own(name))
         attachment.undo.callback(vars(agent).pop, name, None)
@@ -71,14 +75,14 @@ def _save(agent: Any, hook: Callable[..., None], contents: dict[str, Any]) -> No
 
 
 class Attachment(Callback):
-    order = -math.inf  # callbacks run by this number, and then as they were listed
+    running_order = -math.inf  # callbacks run by this number, and then as they were listed
     session: Session
     counters: counters.Counters
 
     def __init__(self, trainer: Any) -> None:
         self.undo, self.saved = contextlib.ExitStack(), None
         self.places = {id(callback): i for i, callback in enumerate(trainer.callbacks)}
-        trainer.callbacks = [self, *trainer.callbacks]
+        trainer.callbacks = _in_order([self, *trainer.callbacks])
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self._set(trainer.strategy, "checkpoint_io", SafeCheckpointIO())
         if trainer.max_epochs in (None, -1):  # or Lightning would cut the budget at 1,000 epochs
@@ -89,9 +93,9 @@ class Attachment(Callback):
         setattr(holder, name, value)
 
     def setup(self, trainer: Any, agent: Any, stage: str) -> None:
-        trainer.callbacks = sorted(trainer.callbacks, key=lambda c: getattr(c, "order", 0))
+        trainer.callbacks = _in_order(trainer.callbacks)  # now with the module's own
         if stage == "fit":
-            trainer_options.check(trainer)  # again, with the module's own callbacks
+            trainer_options.check(trainer)
             trainer_options.check_module(agent)
             agent.train()
 
@@ -127,8 +131,12 @@ class Attachment(Callback):
             self._set(trainer, "limit_val_batches", 0)  # the session evaluates by itself
         if trainer.enable_autolog_hparams:
             hparams.log(trainer.loggers, agent.hparams)
+
+    def hide_modes(self, agent: Any, hook: Callable[[], None]) -> None:
+        """Until training starts, or Lightning would warn that every target is in eval mode."""
+        hook()
         self.in_eval = [module for module in agent.modules() if not module.training]
-        modes.put(self.in_eval, True)  # for a moment, or Lightning would warn of every target
+        modes.put(self.in_eval, True)
 
     def on_train_start(self, trainer: Any, agent: Any) -> None:
         self._put_back_in_eval()
@@ -177,6 +185,10 @@ class Attachment(Callback):
         self.undo.close()
 
     on_exception = teardown
+
+
+def _in_order(callbacks: list[Callback]) -> list[Callback]:
+    return sorted(callbacks, key=lambda callback: getattr(callback, "running_order", 0))
 
 
 def _listeners(trainer: Any, hook: str) -> list[Any]:

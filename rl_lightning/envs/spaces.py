@@ -1,5 +1,6 @@
 """Observation spaces as flat vectors and back, and spaces as plain data."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -38,9 +39,18 @@ def unflatten(space: spaces.Space, flat: Tensor) -> Any:
         return torch.stack(numbers, -1).reshape(lead + space.shape)
     if isinstance(space, spaces.Tuple | spaces.Dict):
         inner = list(space.values() if isinstance(space, spaces.Dict) else space)
-        parts = map(unflatten, inner, flat.split([spaces.flatdim(s) for s in inner], -1))
+        parts = map(unflatten, inner, flat.split(list(map(_size, inner)), -1))
         return dict(zip(space.keys(), parts)) if isinstance(space, spaces.Dict) else tuple(parts)
     return flat.float()  # Text and OneOf have no tensor form but the flat one
+
+
+def _size(space: Any) -> int:
+    """`flatdim`, less its dispatching, which would keep the caller from being compiled."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        return sum(map(_size, space.values() if isinstance(space, spaces.Dict) else space))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return int(space.n if isinstance(space, spaces.Discrete) else space.nvec.sum())
+    return spaces.flatdim(space) if space.shape is None else math.prod(space.shape)
 
 
 class ObservationScaling(nn.Module):

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from support import REPLAY, ROLLOUT, SMALL, Sampler, Scripted, fit, gap, make, scripted, stored
 
 from rl_lightning import DQN, PPO, REINFORCE, SAC
+from rl_lightning.engine.compiler.accelerate import without_compiler
 from rl_lightning.envs import actions
 from rl_lightning.envs.known import KNOWN
 from rl_lightning.envs.spaces import ObservationScaling, describe, rebuild, unflatten
@@ -119,6 +120,9 @@ def test_any_spaces_train_and_every_action_is_inside_its_space(seed):
             lambda: Sampler(*copy.deepcopy(pair)), total_steps=64, max_episode_steps=9, **settings
         )
         assert pair[1].contains(fit(agent).member(0).predict(pair[0].sample()))
+    with without_compiler():
+        traced = fit(cls(**agent.arguments | {"compile": True}))
+    assert not traced.session.engine.refused
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from lightning import Callback
-from support import After, Sampler, both_ways, fit, gap, make, scripted, stored
+from support import After, Sampler, both_ways, fit, gap, make, needs_compiler, scripted, stored
 
 from rl_lightning.envs.layout import Column, Layout
 from rl_lightning.types import UsageError
@@ -68,6 +68,7 @@ def test_observations_keep_their_dtype_and_value_until_they_are_scaled(name, spa
 
     seen = set()
     agent = both_ways(build, Look)
+    assert not agent.session.engine.refused
     fit(build(), max_steps=2).trainer.save_checkpoint("half.ckpt")
     assert gap(fit(build(), resume="half.ckpt"), fit(build())) == 0
     obs = space.sample()
@@ -99,3 +100,22 @@ def test_a_value_that_bytes_cant_hold_is_refused(value):
 
     with pytest.raises(UsageError, match=f"an observation that holds {value} doesn't fit env"):
         fit(make("DQN", env=env, total_steps=32))
+
+
+@pytest.mark.slow
+@needs_compiler
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_the_compiler_takes_every_stored_dtype(dtype):
+    def build(compile):
+        def env():
+            return Sampler(
+                spaces.Dict(a=spaces.Box(0, 9, (5,), dtype), b=spaces.Discrete(3)),
+                spaces.Discrete(2),
+            )
+
+        return fit(
+            make("DQN", env=env, seeds=2, total_steps=128, max_episode_steps=9, compile=compile)
+        )
+
+    compiled = build(True)
+    assert gap(compiled, build(False)) < 1e-4 and not compiled.session.engine.refused
