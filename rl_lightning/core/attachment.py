@@ -49,11 +49,7 @@ def attach(trainer: Any, agent: Any) -> None:
         checkpoint.require_given_again(agent.arguments)
         agent.original_code  # noqa: B018 (noted now, before a callback can change what it reads)
     attachment = Attachment(trainer)
-    wrappers: list[Callable[..., Any]] = [
-        attachment.configure,
-        attachment.load,
-        attachment.hide_modes,
-    ]
+    wrappers: Any = (attachment.configure, attachment.load, attachment.hide_modes)
     for name, wrapper in zip(WRAPPED, wrappers):
         vars(agent)[name] = functools.partial(wrapper, agent, own(name))
         attachment.undo.callback(vars(agent).pop, name, None)
@@ -109,9 +105,8 @@ class Attachment(Callback):
         hook(contents)
 
     def configure(self, agent: Any, hook: Callable[[], Any]) -> Any:
-        with counters.estimating_env_steps(
-            agent.trainer, agent.fit_workload(), agent.steps_per_block
-        ):
+        work = agent.fit_workload()
+        with counters.estimating_env_steps(agent.trainer, work, agent.steps_per_block):
             self.by_epoch = stepped_by_epoch(configured := hook())
         return configured
 
@@ -120,11 +115,9 @@ class Attachment(Callback):
         listeners = {name: _listeners(trainer, name) for name in GRADIENT_HOOKS}
         tell = functools.partial(_tell, trainer, listeners) if any(listeners.values()) else None
         saved, self.saved = self.saved, None
-        past = (saved, None if saved else vars(agent).get("session"))
-        session = Session(
-            agent.session_parts(), agent.fit_workload(), trainer, tell, self.by_epoch, *past
-        )
-        self.session = agent.session = session
+        earlier = None if saved else vars(agent).get("session")
+        given = (agent.session_parts(), agent.fit_workload(), trainer, tell, self.by_epoch)
+        self.session = agent.session = Session(*given, saved, earlier)
         self.undo.callback(self._close, agent)
         self.counters = counters.Counters(trainer, len(self.session.dataset), self.undo)
         if not _wants_validation(trainer, agent):

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import random
 from collections import deque
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, SimpleNamespace
@@ -18,6 +19,7 @@ from torch.optim import Optimizer
 from rl_lightning.engine.authors import is_users
 
 M = TypeVar("M", bound=nn.Module)
+HOLDERS = (nn.Module, Optimizer, Distribution, SimpleNamespace)  # libraries' that may hold weights
 
 
 class Copier:
@@ -58,7 +60,8 @@ class Copier:
             self.made[id(value)] = new = copy.copy(value)
             new.clear()
             if isinstance(value, dict):
-                new.update((self(key), self(item)) for key, item in value.items())
+                for key, item in value.items():
+                    new[self(key)] = self(item)
             else:
                 (new.update if isinstance(new, set) else new.extend)(map(self, value))
             return new
@@ -75,41 +78,38 @@ class Copier:
             if value != new:  # it has a value
                 new.cell_contents = self(value.cell_contents)
             return new
-        if isinstance(value, np.ndarray):
-            return value.copy()
+        if isinstance(value, np.ndarray | np.random.Generator | random.Random | torch.Generator):
+            return copy.deepcopy(value)
         return self._object(value)
 
     def _function(self, function: FunctionType) -> FunctionType:
         cells = self(function.__closure__)
         new = FunctionType(function.__code__, function.__globals__, function.__name__, None, cells)
         self.made.setdefault(id(function), new)
-        new.__defaults__, new.__kwdefaults__ = self(
-            (function.__defaults__, function.__kwdefaults__)
-        )
+        new.__defaults__ = self(function.__defaults__)
+        new.__kwdefaults__ = self(function.__kwdefaults__)
         vars(new).update(vars(function))
         return new
 
     def _object(self, value: Any) -> Any:
         kind = type(value)
-        is_own = is_users(kind.__module__) and not isinstance(value, type | gym.Env)
-        is_plain = is_own and not hasattr(kind, "__del__") and kind.__new__ is object.__new__
-        is_known = isinstance(value, nn.Module | Optimizer | Distribution | SimpleNamespace)
-        if not (
-            is_known or is_plain and hasattr(value, "__dict__") and not hasattr(kind, "__slots__")
-        ):
+        is_own = is_users(kind.__module__) and kind.__new__ is object.__new__
+        is_plain = is_own and not (isinstance(value, gym.Env) or hasattr(kind, "__del__"))
+        if not (is_plain or isinstance(value, HOLDERS)):
             return value
-        if isinstance(value, nn.Module) and "_c" in vars(value):  # TorchScript's
+        if isinstance(value, torch.jit.ScriptModule):  # its weights lie outside Python
             torch.jit.save(value, file := io.BytesIO())
             new = torch.jit.load(io.BytesIO(file.getvalue()), "cpu")
-            for old, own in zip(
-                value.state_dict(keep_vars=True).values(), new.state_dict(keep_vars=True).values()
-            ):
-                own.data, self.made[id(old)] = self(old).detach(), own
+            for name, old in value.state_dict(keep_vars=True).items():
+                new.state_dict(keep_vars=True)[name].data = self(old).detach()
             return new
-        self.made[id(value)] = new = (
-            SimpleNamespace if kind is SimpleNamespace else object
-        ).__new__(kind)
-        vars(new).update({name: self(item) for name, item in vars(value).items()})
+        self.made[id(value)] = new = kind.__new__(kind)
+        state = object.__getstate__(value)
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        if attributes:
+            vars(new).update(self(dict(attributes)))
+        for name, item in slots.items():
+            object.__setattr__(new, name, self(item))
         if isinstance(new, Optimizer):
             new.state.clear()  # a copy starts a run of its own
         return new

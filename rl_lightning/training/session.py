@@ -277,7 +277,7 @@ class Session:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.engine.refused = dict(state["refused"])
+        self.engine.refused |= state["refused"]
         self.random.state |= {device: x.cpu() for device, x in state["random"].items()}
         self.dataset.restore(state["data"])
         self.steps = self.steps_before = int(self.collector.steps.min())

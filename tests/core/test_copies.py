@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import abc
+import collections
 import copy
+import dataclasses
 import random
 import threading
 import types
@@ -12,6 +15,7 @@ import pytest
 import torch
 from support import EVERY_ALGORITHM, REPLAY, After, both_ways, fit, gap, make
 from torch import nn
+from torch.nn.utils import parametrizations
 
 from rl_lightning import DQN, load
 from rl_lightning.core.settings import Count
@@ -85,6 +89,16 @@ def test_one_seed_may_keep_them_anywhere():
     assert_copies_are_the_agent(agent, network=features("list"))
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    encode: object
+
+
+class Helper(abc.ABC):  # noqa: B024
+    def __init__(self, encode):
+        self.inner, self.seen = Slotted(encode), collections.Counter("aab")
+
+
 class Encoding(DQN):
     """All that a constructor may do: make layers, draw, close over itself, hold a lock."""
 
@@ -92,10 +106,10 @@ class Encoding(DQN):
         super().__init__(env, **kwargs)
         self.encoder, self.shift = nn.Linear(4, 4), torch.randn(4)
         self.encode = lambda obs: 5 * self.encoder(obs) + self.shift
-        self.parts = types.SimpleNamespace(encode=self.encode, lock=threading.Lock())
+        self.parts = types.SimpleNamespace(helper=Helper(self.encode), lock=threading.Lock())
 
     def q_values(self, obs):
-        return self.q(self.parts.encode(obs))
+        return self.q(self.parts.helper.inner.encode(obs))
 
     def loss(self, batch):
         return super().loss(batch._replace(obs=self.encode(batch.obs)))
@@ -115,7 +129,7 @@ def test_a_copy_and_its_original_leave_each_other_alone():
     twin, before = agent.best(), agent.q_values(OBS)
     with torch.no_grad():
         agent.encoder.weight.zero_()
-    assert torch.equal(twin.q_values(OBS), before)
+    assert torch.equal(twin.q_values(OBS), before) and twin.parts.helper.seen == {"a": 2, "b": 1}
     zeroed = agent.q_values(OBS)
     assert not torch.equal(fit(twin).q_values(OBS), before)
     assert torch.equal(agent.q_values(OBS), zeroed)
@@ -142,6 +156,19 @@ def test_tied_weights_stay_tied_and_scripted_networks_are_copied():
     old, new = agent.critic, agent.member(0).critic
     assert new[0] is new[1] and torch.equal(new(OBS), old(OBS))
     assert new[2].weight.data_ptr() != old[2].weight.data_ptr()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.parametrize(
+    "norm", [parametrizations.weight_norm, parametrizations.spectral_norm, nn.utils.spectral_norm]
+)
+def test_normalised_weights_are_copied(norm, seeds):
+    def network(inputs, outputs):
+        return nn.Sequential(norm(nn.Linear(inputs, 8)), nn.Tanh(), nn.Linear(8, outputs, False))
+
+    agent = fit(make("A2C", env="CartPole-v1", network=network, seeds=seeds, total_steps=64))
+    assert_copies_are_the_agent(agent, network=network)
 
 
 class Counting(DQN):
