@@ -100,7 +100,7 @@ class Population:
         try:
             return torch.vmap(one_member, randomness="different")(self.tensors, *args)
         except RuntimeError as error:
-            if not any(sign in str(error) for sign in ("vmap", "doesn't have storage")):
+            if not any(sign in str(error) for sign in ("vmap", "Batching rule", "have storage")):
                 raise
             frames = reversed(list(traceback.walk_tb(error.__traceback__)))
             raise UsageError(

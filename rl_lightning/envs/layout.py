@@ -91,4 +91,4 @@ class Layout:
 
     def ended(self, rows: Rows) -> Tensor:
         """Which of these steps end their episode."""
-        return self.read(rows, "terminated") | self.read(rows, "truncated")
+        return self.view(rows, "terminated").logical_or(self.view(rows, "truncated"))

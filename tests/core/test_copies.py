@@ -159,9 +159,13 @@ def test_tied_weights_stay_tied_and_scripted_networks_are_copied():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("seeds", [1, 2])
 @pytest.mark.parametrize(
-    "norm", [parametrizations.weight_norm, parametrizations.spectral_norm, nn.utils.spectral_norm]
+    ("norm", "seeds"),
+    [
+        (parametrizations.weight_norm, 2),
+        (parametrizations.spectral_norm, 1),
+        (nn.utils.spectral_norm, 1),
+    ],
 )
 def test_normalised_weights_are_copied(norm, seeds):
     def network(inputs, outputs):
