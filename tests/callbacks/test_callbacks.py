@@ -16,6 +16,7 @@ from rl_lightning.callbacks import (
     PlotProbabilities,
     RecordGif,
 )
+from rl_lightning.callbacks.media_callback import best_of
 
 BANDIT = scripted(lambda _, action: {"reward": float(action), "terminated": True})
 
@@ -83,3 +84,10 @@ def test_any_names_of_terms_leave_the_columns_of_episodes_csv_in_place():
         header, *rows = csv.reader(file)
     assert {len(row) for row in rows} == {len(set(header))}
     assert header[-5:-3] == [f"reward/{name}" for name in names[:2]]
+
+
+def test_pictures_are_of_the_best_policy_and_not_the_last():
+    agent = fit(make("DQN", seeds=2, total_steps=96, eval_every=64, eval_episodes=1))
+    best = agent.best().member(1)
+    torch.nn.init.zeros_(agent.q[0].weight)
+    assert gap(best_of(agent, 1), best) == 0

@@ -261,3 +261,12 @@ def test_an_id_with_no_version_loads_as_the_version_that_it_meant():
 def test_deepcopy_works_too(name):
     agent = fit(make(name, total_steps=64, max_episode_steps=20))
     assert gap(copy.deepcopy(agent), agent) == 0
+
+
+def test_the_saved_scaling_is_loaded_unless_another_is_given():
+    agent = fit(make("DQN", total_steps=32))
+    agent.obs_scaling.scale.fill_(2)
+    scales = [
+        load(saved(agent), **given).obs_scaling.scale for given in ({}, {"obs_scale": [3] * 4})
+    ]
+    assert [scale.unique().tolist() for scale in scales] == [[2], [3]]

@@ -90,6 +90,8 @@ def test_any_logger_gets_curves_against_env_steps():
         rows[1][tag] for tag in f"{tags} train/epsilon train/q speed/steps_per_second".split()
     )
     assert float(rows[1]["eval/return"]) == np.median(agent.session.best.scores[1])
+    band = [float(rows[1][f"eval/return_q{q}"]) for q in (25, 75)]
+    assert band == np.quantile(agent.session.best.scores[1], [0.25, 0.75]).tolist()
     assert float(rows[0]["episode/return"]) == np.median(
         agent.session.episodes.table()["return"][:3]
     )

@@ -135,3 +135,11 @@ def test_format_1s_seeds_go_on_sharing_the_tensor_that_it_didnt_save():
         {k: x for k, x in agent.state_dict().items() if k not in ("early", "late")}
     )
     assert (agent.early == early).all() and (agent.late == late).all()
+
+
+def test_format_1s_snapshots_and_bare_ids_are_completed():
+    contents = torch.load(FIXTURES / "format_1/auto_scaled/checkpoints/last.ckpt")
+    contents["rl_lightning"]["task"]["name"] = "MountainCar"
+    contents["callbacks"] = {"RecordGif{}": {"snapshots": [[100, 0, weights := {}]]}}
+    assert checkpoint.require_ours(contents)["task"]["id"] == "MountainCar-v0"
+    assert weights["obs_scaling.scale"].flatten().tolist() == pytest.approx([1, 0.07])

@@ -65,6 +65,21 @@ def test_a_critic_keeps_its_statistics_while_it_judges_the_actor():
     assert counts == {agent.session.learner.updates}
 
 
+def test_a_target_stays_in_eval_mode_and_takes_the_statistics_of_its_network():
+    class Looking(DQN):
+        def sync_target(self):
+            modes.add(("in a job", self.q.training))
+            super().sync_target()
+
+        def on_train_batch_end(self, *_):
+            modes.add((self.q.training, self.q_target.training))
+
+    modes = set()
+    agent = fit(Looking("CartPole-v1", network=layered, target_sync=0, **REPLAY | SHORT))
+    assert modes == {("in a job", False), (True, False)}
+    assert torch.equal(agent.q_target[1].running_var, agent.q[1].running_var)
+
+
 def test_ppo_takes_the_gradient_of_the_policy_that_played():
     agent = fit(make("PPO", network=layered, lr=1e-12, **SHORT))
     assert torch.stack(agent.session.metrics["kl"]).abs().max() < 1e-6
