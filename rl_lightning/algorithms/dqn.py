@@ -98,7 +98,7 @@ class DQN(OffPolicy):
             )
         q = take(self.q(batch.obs), batch.action)
         penalty = (huber_loss if self.error == "huber" else mse_loss)(q, target, reduction="none")
-        loss = penalty.dot(batch.weight / q.shape[0])  # the weighted mean
+        loss = (penalty * (batch.weight / q.shape[0])).sum()  # the weighted mean
         return loss, {"q": q, "priority": q - target} if self.prioritized else {"q": q}
 
     def periodic(self) -> list[Periodic]:
