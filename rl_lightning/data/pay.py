@@ -25,7 +25,7 @@ def in_env_units(t: Transition, space: gym.Space, actions: Actions) -> Transitio
 def made_up_steps(task: Task, actions: Actions, count: int = 7) -> Transition:
     """Steps of the right types and shapes, on which to try a reward before any env is played."""
     layout, generator = task.layout(actions), torch.Generator()
-    rows = tuple(torch.rand(x.shape, generator=generator).to(x.dtype) for x in layout.empty(count))
+    rows = tuple(torch.rand(x.shape, generator=generator).to(x.dtype) for x in layout.zeros(count))
     return in_env_units(layout.transitions(rows), task.observation_space, actions)
 
 

@@ -28,7 +28,7 @@ class Replay:
         self.seeds, self.num_envs = shape
         self.played, self.layout, self.n, self.device = played, played.plus(**ADDED), n, device
         self.capacity = capacity // self.num_envs * self.num_envs
-        self.rows = self.layout.empty(self.seeds, self.capacity, device=device)
+        self.rows = self.layout.zeros(self.seeds, self.capacity, device=device)
         self.added = torch.zeros((), dtype=torch.long, device=device)
         self.member = torch.arange(self.seeds, device=device)[:, None]
 

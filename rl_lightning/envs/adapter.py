@@ -90,7 +90,7 @@ class GymnasiumEnvs(Envs):
         return array.reshape(-1, *array.shape[2:])
 
     def _blank(self, steps: int) -> tuple[Rows, dict[str, Any]]:
-        rows = tuple(map(Tensor.zero_, self.layout.empty(steps, len(self.everyone))))
+        rows = self.layout.zeros(steps, len(self.everyone))
         return rows, self.layout.arrays(rows)
 
     def _by_seed(self, values: Tensor) -> Tensor:

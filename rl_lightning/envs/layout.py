@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,9 +50,12 @@ class Layout:
     def step_bytes(self) -> int:
         return sum(dtype.itemsize * width for dtype, width in self._widths.items())
 
-    def empty(self, *shape: int, device: torch.device | None = None) -> Rows:
+    def zeros(self, *shape: int, device: torch.device | None = None) -> Rows:
+        """NumPy's take no memory until they are written, as torch's would."""
         return tuple(
-            torch.empty(*shape, width, dtype=dtype, device=device)
+            torch.from_numpy(np.zeros((*shape, width), str(dtype).removeprefix("torch."))).to(
+                device
+            )
             for dtype, width in self._widths.items()
         )
 

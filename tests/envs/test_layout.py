@@ -31,7 +31,7 @@ def test_any_columns_come_back_as_they_went_in(seed):
     }
     layout, index = Layout(**columns), torch.randint(5, (2, 3))
     rows = layout.pack(**values)
-    assert [(x.shape, x.dtype) for x in rows] == [(x.shape, x.dtype) for x in layout.empty(5)]
+    assert [(x.shape, x.dtype) for x in rows] == [(x.shape, x.dtype) for x in layout.zeros(5)]
     assert sum(x.nbytes for x in rows) == 5 * layout.step_bytes
     for name, value in values.items():
         torch.testing.assert_close(layout.read(rows, name), value, rtol=0, atol=0)
@@ -78,6 +78,15 @@ def test_observations_keep_their_dtype_and_value_until_they_are_scaled(name, spa
     if name == "DQN":
         kept = stored(agent).next_obs
         assert kept.dtype == dtype and set(map(tuple, kept.tolist())) <= seen
+
+
+def test_a_new_ring_holds_nothing_of_an_earlier_one():
+    """A compiled call is judged by what it changed, so leftovers could make it look wrong."""
+    layout = Layout(reward=Column())
+    for _ in range(20):
+        (ring,) = layout.zeros(3, 100)
+        assert not ring.any()
+        ring.fill_(1)
 
 
 def test_replay_is_scaled_by_the_scaling_of_the_moment():
