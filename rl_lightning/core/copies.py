@@ -92,7 +92,7 @@ class Copier:
         return new
 
     def _object(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         is_own = is_users(kind.__module__) and kind.__new__ is object.__new__
         is_plain = is_own and not (isinstance(value, gym.Env) or hasattr(kind, "__del__"))
         if not (is_plain or isinstance(value, HOLDERS)):
