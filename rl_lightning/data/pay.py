@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rl_lightning.engine import RandomStream
 from rl_lightning.envs.actions import Actions
+from rl_lightning.envs.layout import Column, Layout
 from rl_lightning.envs.spaces import unflatten
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
@@ -23,9 +24,13 @@ def in_env_units(t: Transition, space: gym.Space, actions: Actions) -> Transitio
 
 
 def made_up_steps(task: Task, actions: Actions, count: int = 7) -> Transition:
-    """Steps of the right types and shapes, on which to try a reward before any env is played."""
-    layout, generator = task.layout(actions), torch.Generator()
-    rows = tuple(torch.rand(x.shape, generator=generator).to(x.dtype) for x in layout.zeros(count))
+    """Steps of the right types and shapes, on which to try a reward before any env is played.
+
+    Stored studies know a reward by what it pays for these, so the numbers must not change.
+    """
+    layout = Layout.of_steps(Column((task.obs_size,)), actions.column)
+    (floats,) = layout.zeros(count)
+    rows = (torch.rand(floats.shape, generator=torch.Generator()),)
     return in_env_units(layout.transitions(rows), task.observation_space, actions)
 
 
