@@ -42,6 +42,7 @@ from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
 from rl_lightning.data.pay import Pay
 from rl_lightning.engine import Engine, Population, modes
+from rl_lightning.engine.authors import is_ours
 from rl_lightning.envs.actions import Actions, native
 from rl_lightning.envs.batched import Policy
 from rl_lightning.envs.spaces import ObservationScaling
@@ -421,7 +422,7 @@ class Algorithm(LightningModule):
         return {
             "format": formats.FORMAT,
             "algorithm": type(self).__name__,
-            "built_in": type(self).__module__.startswith("rl_lightning."),
+            "built_in": is_ours(type(self).__module__),
             "arguments": arguments,  # with defaults, so that a later default changes nothing
             "settings": plain(self.settings) | {"env": self.task.name, "reward": str(self.reward)},
             "identity": {"seed": self.seed, "seeds": self.seeds},

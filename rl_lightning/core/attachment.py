@@ -21,6 +21,7 @@ from rl_lightning.core.checkpoint import SafeCheckpointIO
 from rl_lightning.core.fingerprint import constant
 from rl_lightning.core.stored import readable
 from rl_lightning.engine import modes
+from rl_lightning.engine.authors import is_ours
 from rl_lightning.training import counters, hparams
 from rl_lightning.training.rates import stepped_by_epoch
 from rl_lightning.training.session import Session
@@ -206,6 +207,6 @@ def _wants_validation(trainer: Any, agent: Any) -> bool:
         if False in told or not (told or is_content):
             return True
     hooks = (agent.validation_step, agent.val_dataloader)
-    has_own = any(not hook.__module__.startswith("rl_lightning.") for hook in hooks)
+    has_own = any(not is_ours(hook.__module__) for hook in hooks)
     has_data = not trainer.fit_loop.epoch_loop.val_loop._data_source.is_module()
     return has_own or has_data or bool(trainer.fast_dev_run)

@@ -12,6 +12,7 @@ from lightning import Trainer
 
 from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm, Episodic, OffPolicy
+from rl_lightning.engine.authors import is_ours
 from rl_lightning.engine.compiler.accelerate import without_compiler
 from rl_lightning.testing.crossroads import SHOULD_GO, Crossroads, State, observe
 from rl_lightning.types import UsageError
@@ -90,7 +91,7 @@ def _fit(agent: Algorithm, resume: Path | None = None, blocks: int = -1) -> Trai
 def _suspects(agent: Algorithm, hooks: tuple[str, ...]) -> str:
     """Those of `hooks` that the user wrote, or all of them if none."""
     present = [name for name in hooks if hasattr(agent, name)]
-    own = [n for n in present if not getattr(agent, n).__module__.startswith("rl_lightning.")]
+    own = [n for n in present if not is_ours(getattr(agent, n).__module__)]
     return "Look at " + ", ".join(f"`{name}`" for name in own or present) + "."
 
 

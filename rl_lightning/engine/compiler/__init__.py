@@ -1,1 +1,1 @@
-"""Tracing, guarding and replaying. All of torch's private API is used here."""
+"""Tracing, guarding and replaying. It relies on torch's private API."""
