@@ -7,14 +7,18 @@ import tempfile
 import time
 from pathlib import Path
 
+# The peers' networks and updates. Running statistics stay on, though the peers have none.
+PLAIN = {"hidden_sizes": [64, 64], "activation": "relu", "layer_norm": False, "n_step": 1}
+PLAIN |= {"hold_steps": 1, "lr_decay_steps": None}
 SETTINGS = {
     "DQN": {
+        **PLAIN,
         "env": "CartPole-v1",
         "batch_size": 64,
         "buffer_size": 10_240,
         "learning_starts": 64,
         "double": False,
-        "n_step": 1,
+        "error": "huber",
         "target_sync": 128,
         "steps_per_block": 32,
         "updates_per_block": 32,
@@ -25,8 +29,10 @@ SETTINGS = {
         "rollout_steps": 128,
         "epochs": 4,
         "minibatches": 4,
+        "lr_decay_steps": None,
     },
-    "SAC": {"env": "Pendulum-v1", "batch_size": 256, "learning_starts": 100, "steps_per_block": 1},
+    "SAC": PLAIN
+    | {"env": "Pendulum-v1", "batch_size": 256, "learning_starts": 100, "steps_per_block": 1},
 }
 
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -106,10 +107,10 @@ class CategoricalPolicy(nn.Module):
 class GaussianPolicy(nn.Module):
     """Reads a network's outputs as means. The spread is learnt, and the same in every state."""
 
-    def __init__(self, network: nn.Module, size: int) -> None:
+    def __init__(self, network: nn.Module, size: int, std: float = 1.0) -> None:
         super().__init__()
         self.network = network
-        self.log_std = nn.Parameter(torch.zeros(size))
+        self.log_std = nn.Parameter(torch.full((size,), math.log(std)))
 
     def forward(self, obs: Tensor) -> Distribution:
         return Gaussian(self.network(obs), self.log_std)

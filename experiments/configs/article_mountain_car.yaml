@@ -9,8 +9,11 @@ stop_when_solved: false
 
 hidden_sizes: [24, 24]
 init: glorot
+layer_norm: false
 obs_scale: null
+reward_scale: null
 lr: 0.001
+lr_decay_steps: null
 gamma: 0.95
 error: squared
 double: false
@@ -23,6 +26,7 @@ learning_starts: 64
 steps_per_block: 1
 updates_per_block: 1
 
+hold_steps: 1
 epsilon_start: 1.0
 epsilon_end: 0.01
 epsilon_decay: 0.995

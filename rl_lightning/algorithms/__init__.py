@@ -10,7 +10,7 @@ from rl_lightning.algorithms.qrdqn import QRDQN
 from rl_lightning.algorithms.reinforce import REINFORCE
 from rl_lightning.algorithms.sac import SAC
 from rl_lightning.algorithms.td3 import TD3
-from rl_lightning.core import checkpoint
+from rl_lightning.core import checkpoint, saving
 from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.core.off_policy import OffPolicy
 from rl_lightning.core.on_policy import Episodic, OnPolicy
@@ -62,4 +62,4 @@ def load(path: str | Path, **arguments: Any) -> Any:
             f"{path} holds a {name}, which is your own code, and a checkpoint never runs code; "
             f"use {name}.load_from_checkpoint, or --algorithm file.py:{name}"
         )
-    return BUILT_IN[name.lower()].from_contents(contents, arguments)
+    return saving.agent_in(contents, BUILT_IN[name.lower()], arguments)

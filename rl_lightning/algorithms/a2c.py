@@ -1,7 +1,8 @@
 """Advantage actor-critic (Mnih et al. 2016), with generalised advantage estimation."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from rl_lightning.core.on_policy import OnPolicy
@@ -28,7 +29,8 @@ class A2C(OnPolicy):
         *,
         gae_lambda: Fraction = 0.95,
         value_weight: NonNegative = 0.5,
-        entropy_weight: NonNegative = 0.01,
+        entropy_weight: Literal["auto"] | NonNegative = "auto",
+        initial_std: Positive = 0.6,
         normalize_value: bool = True,
         num_envs: Count = 16,
         rollout_steps: Count = 8,
@@ -41,7 +43,9 @@ class A2C(OnPolicy):
         Args:
             gae_lambda: 0 trusts the critic after one step; 1 uses the whole rollout's rewards.
             value_weight: The weight of the critic's squared error.
-            entropy_weight: The bonus for keeping the policy random.
+            entropy_weight: The bonus for keeping the policy random; "auto" is 0.01 for a choice
+                and 0 for Box actions, whose noise it would keep from shrinking.
+            initial_std: The deviation of Box actions at first, where the bounds are -1 and 1.
             normalize_value: Have the critic work in units of the recent returns' deviation.
         """
         super().__init__(
@@ -53,8 +57,11 @@ class A2C(OnPolicy):
             max_grad_norm=max_grad_norm,
             **kwargs,
         )
+        if entropy_weight == "auto":
+            entropy_weight = 0.0 if isinstance(self.task.action_space, Box) else 0.01
         self.gae_lambda, self.normalize_value = gae_lambda, normalize_value
         self.value_weight, self.entropy_weight = value_weight, entropy_weight
+        self.initial_std = initial_std
 
     def build_networks(self) -> None:
         super().build_networks()

@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al. 2015)."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import gymnasium as gym
@@ -29,14 +30,16 @@ class DQN(OffPolicy):
         double: bool = True,
         dueling: bool = False,
         n_step: Count = 3,
-        error: Literal["huber", "squared"] = "huber",
-        target_sync: Natural = 500,
+        error: Literal["huber", "squared"] = "squared",
+        target_sync: Natural = 100,
         tau: Rate = 1.0,
         epsilon_start: Fraction = 1.0,
         epsilon_end: Fraction = 0.05,
-        epsilon_steps: Count = 10_000,
+        epsilon_steps: Literal["auto"] | Count = "auto",
         epsilon_decay: Rate | None = None,
         epsilon_delay: Natural = 0,
+        hidden_sizes: Sequence[Count] = (128, 128),
+        layer_norm: bool = True,
         **kwargs: Any,
     ) -> None:
         """
@@ -49,11 +52,15 @@ class DQN(OffPolicy):
             tau: How far the target network moves at a sync; 1 copies.
             epsilon_start: The chance of a random action at first.
             epsilon_end: The chance of a random action in the end.
-            epsilon_steps: Env steps over which epsilon falls linearly.
+            epsilon_steps: Env steps over which epsilon falls linearly; "auto" is a 25th of the
+                budget, or 2,500 if that is more.
             epsilon_decay: Multiply epsilon by this at each step, in place of a linear fall.
             epsilon_delay: Env steps before epsilon begins to fall.
         """
-        super().__init__(env, n_step=n_step, **kwargs)
+        network = {"hidden_sizes": hidden_sizes, "layer_norm": layer_norm}
+        super().__init__(env, n_step=n_step, **network, **kwargs)
+        if epsilon_steps == "auto":
+            epsilon_steps = max(self.budget // 25, 2_500)
         self.action_bins, self.double_q, self.dueling = action_bins, double, dueling
         self.error, self.target_sync, self.tau = error, target_sync, tau
         self.add_schedule(
@@ -82,7 +89,8 @@ class DQN(OffPolicy):
         if not explore:
             return greedy
         explores = torch.rand(greedy.shape, device=obs.device) < self.epsilon
-        return torch.where(explores, torch.randint_like(greedy, self.num_actions), greedy)
+        random = self.held(torch.where(explores, torch.randint_like(greedy, self.num_actions), -1))
+        return torch.where(random < 0, greedy, random)
 
     def next_value(self, batch: Batch) -> Tensor:
         """The value to bootstrap from: `[B]`."""
@@ -108,4 +116,4 @@ class DQN(OffPolicy):
         polyak(self.q_target, self.q, self.tau)
 
     def action_scores(self, obs: Tensor) -> tuple[str, Tensor]:
-        return "Q-value", self.q_values(obs)
+        return "Q-value", self.q_values(obs) * self.reward_scaling.scale

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from rl_lightning.algorithms.a2c import A2C, Samples
-from rl_lightning.core.settings import Count, Natural, Positive
+from rl_lightning.core.settings import Count, Fraction, Natural, Positive
 from rl_lightning.functional import clipped_surrogate
 from rl_lightning.types import EnvLike
 
@@ -19,6 +19,8 @@ class PPO(A2C):
         *,
         clip: Positive = 0.2,
         normalize_advantage: bool = True,
+        gamma: Fraction = 0.995,
+        gae_lambda: Fraction = 0.97,
         num_envs: Count = 8,
         rollout_steps: Count = 128,
         epochs: Count = 10,
@@ -33,6 +35,8 @@ class PPO(A2C):
         """
         super().__init__(
             env,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
             num_envs=num_envs,
             rollout_steps=rollout_steps,
             epochs=epochs,

@@ -20,14 +20,14 @@ class SAC(TwinCritic):
         self,
         env: EnvLike,
         *,
-        initial_alpha: Positive = 1.0,
+        initial_alpha: Positive = 0.01,
         target_entropy: Number | None = None,
         **kwargs: Any,
     ) -> None:
         """
         Args:
             initial_alpha: The temperature at first.
-            target_entropy: The entropy to hold; by default -1 for each action dimension.
+            target_entropy: The entropy to hold; by default -0.5 for each action dimension.
         """
         super().__init__(env, **kwargs)
         self.initial_alpha, self.target_entropy = initial_alpha, target_entropy
@@ -55,7 +55,7 @@ class SAC(TwinCritic):
         action, log_prob = self.policy(batch.obs).squashed_sample()
         alpha, entropy = self.log_alpha.exp().detach(), -log_prob.mean()
         policy_loss = -alpha * entropy - self.q(batch.obs, action).amin(0).mean()
-        wanted = -self.actions.size if self.target_entropy is None else self.target_entropy
+        wanted = -self.actions.size / 2 if self.target_entropy is None else self.target_entropy
         alpha_loss = self.log_alpha * (entropy.detach() - wanted)
         return policy_loss + alpha_loss, {
             "policy_loss": policy_loss,

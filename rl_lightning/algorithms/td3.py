@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.algorithms.twin_critic import TwinCritic
-from rl_lightning.core.settings import Count, NonNegative
+from rl_lightning.core.settings import Count, NonNegative, Rate
 from rl_lightning.networks import polyak, target_copy
 from rl_lightning.training.learner import Objective
 from rl_lightning.types import Batch, EnvLike, Loss
@@ -19,10 +19,12 @@ class TD3(TwinCritic):
         self,
         env: EnvLike,
         *,
-        exploration_noise: NonNegative = 0.1,
+        exploration_noise: NonNegative = 0.2,
         target_noise: NonNegative = 0.2,
         target_noise_clip: NonNegative = 0.5,
         policy_delay: Count = 2,
+        tau: Rate = 0.02,
+        n_step: Count = 3,
         **kwargs: Any,
     ) -> None:
         """
@@ -32,7 +34,7 @@ class TD3(TwinCritic):
             target_noise_clip: The most that this noise may be.
             policy_delay: Critic updates for each update of the actor and the target networks.
         """
-        super().__init__(env, **kwargs)
+        super().__init__(env, tau=tau, n_step=n_step, **kwargs)
         self.exploration_noise, self.policy_delay = exploration_noise, policy_delay
         self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
 

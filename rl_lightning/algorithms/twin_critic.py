@@ -1,15 +1,15 @@
 """What SAC and TD3 share: clipped double Q-learning (Fujimoto et al. 2018, section 4.2)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 from torch import Tensor
 
 from rl_lightning.core.off_policy import OffPolicy
-from rl_lightning.core.settings import Count, Rate
+from rl_lightning.core.settings import Count, Natural, Rate
 from rl_lightning.envs import actions
 from rl_lightning.functional import td_target
-from rl_lightning.networks import TwinCritics, polyak, target_copy
+from rl_lightning.networks import Activation, TwinCritics, polyak, target_copy
 from rl_lightning.types import Batch, EnvLike, Loss
 
 
@@ -17,13 +17,30 @@ class TwinCritic(OffPolicy):
     """Regress two critics `Q(s, a)` on one target. Actions lie in `[-1, 1]`."""
 
     def __init__(
-        self, env: EnvLike, *, tau: Rate = 0.005, batch_size: Count = 256, **kwargs: Any
+        self,
+        env: EnvLike,
+        *,
+        tau: Rate = 0.01,
+        batch_size: Count = 128,
+        n_step: Count = 2,
+        learning_starts: Literal["auto"] | Natural = "auto",
+        activation: Activation = "silu",
+        layer_norm: bool = True,
+        **kwargs: Any,
     ) -> None:
         """
         Args:
             tau: How far the target networks move towards the online ones after an update.
         """
-        super().__init__(env, batch_size=batch_size, **kwargs)
+        super().__init__(
+            env,
+            batch_size=batch_size,
+            n_step=n_step,
+            learning_starts=learning_starts,
+            activation=activation,
+            layer_norm=layer_norm,
+            **kwargs,
+        )
         self.tau = tau
 
     def build_actions(self, space: gym.Space) -> actions.Actions:

@@ -15,7 +15,7 @@ from lightning import Trainer
 
 from rl_lightning import files
 from rl_lightning.callbacks.base import AgentCallback, run_folder
-from rl_lightning.core import checkpoint
+from rl_lightning.core import checkpoint, saving
 from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.training.evaluation import SELECTION_STARTS
 from rl_lightning.types import UsageError
@@ -133,7 +133,7 @@ class Checkpoints(AgentCallback):
         weights = best.weights or agent.state_dict()
         files.write_whole(
             self.best,
-            functools.partial(checkpoint.save_weights, agent.checkpoint_header(), weights),
+            functools.partial(checkpoint.save_weights, saving.header(agent), weights),
         )
         self.best_version = best.version
 

@@ -20,7 +20,7 @@ from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks.media_callback import MediaCallback
 from rl_lightning.cli import config, summary
 from rl_lightning.cli.flags import ONLY_IN_PYTHON, require_known
-from rl_lightning.core import checkpoint, trainer_options
+from rl_lightning.core import checkpoint, saving, trainer_options
 from rl_lightning.core.settings import Count, NonNegative, Number, checking
 from rl_lightning.rewards.text import anchor
 from rl_lightning.training import plan
@@ -158,7 +158,7 @@ def _resumed_from(folder: Path, agent: Algorithm) -> tuple[Path | None, int, pla
     last, best = folder / "checkpoints/last.ckpt", folder / "checkpoints/best.ckpt"
     if last.exists():
         saved = checkpoint.read(last, mmap=True)[checkpoint.KEY]
-        agent.require_same_run(saved)
+        saving.prepare_to_resume(saved, agent)
         return last, saved["env_steps"], plan.Plan(**saved["training"]["plan"])
     if best.exists() or (folder / "summary.json").exists():
         raise UsageError(

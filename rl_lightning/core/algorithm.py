@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -24,6 +24,7 @@ from rl_lightning.core import (
     fingerprint,
     formats,
     members,
+    saving,
 )
 from rl_lightning.core.copies import copy_of
 from rl_lightning.core.fingerprint import Fingerprint
@@ -36,16 +37,15 @@ from rl_lightning.core.settings import (
     Seeds,
     global_seed,
 )
-from rl_lightning.core.stored import NotStored, from_stored, plain, to_stored
-from rl_lightning.data import pay
+from rl_lightning.core.stored import NotStored
+from rl_lightning.data import pay, scaling
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
 from rl_lightning.data.pay import Pay
+from rl_lightning.data.scaling import Units
 from rl_lightning.engine import Engine, Population, modes
-from rl_lightning.engine.authors import is_ours
 from rl_lightning.envs.actions import Actions, native
 from rl_lightning.envs.batched import Policy
-from rl_lightning.envs.spaces import ObservationScaling
 from rl_lightning.envs.task import Task
 from rl_lightning.functional import Schedule
 from rl_lightning.training import plan
@@ -65,6 +65,7 @@ class Algorithm(LightningModule):
     session: Session  # of the present or latest fit
     settings: dict[str, Any]  # the arguments of every constructor, with defaults filled in
     arguments: dict[str, Any]  # those of them that this class's own constructor takes
+    defaults: dict[str, Any]  # the built-in ones that nobody chose
     assigned: dict[str, Any]  # the settings that have been assigned since
     steps_per_block: int  # these three say how much work a run is
     updates_per_step: float
@@ -92,13 +93,14 @@ class Algorithm(LightningModule):
         init: networks.Init = "torch",
         network: networks.Network | None = None,
         lr: Positive = 1e-3,
-        lr_decay_steps: Count | None = None,
+        lr_decay_steps: Literal["auto"] | Count | None = "auto",
         lr_final_factor: Fraction = 0.0,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         max_grad_norm: Positive | None = None,
         gamma: Fraction = 0.99,
         obs_scale: Literal["auto", "bounds"] | Sequence[Positive] | None = "auto",
         obs_centre: Sequence[Number] | None = None,
+        reward_scale: Literal["auto"] | Positive | None = "auto",
         eval_every: Natural = 5_000,
         eval_episodes: Count = 10,
         max_episode_steps: Count | None = None,
@@ -123,14 +125,16 @@ class Algorithm(LightningModule):
             init: How weights start.
             network: Your own `(inputs, outputs) -> nn.Module`, in place of the MLP.
             lr: The learning rate.
-            lr_decay_steps: Lower the learning rate linearly over this many env steps.
+            lr_decay_steps: Lower the learning rate linearly over this many env steps; "auto"
+                is the budget, or 20,000 if that is more.
             lr_final_factor: The fraction of lr at which that decay ends.
             optimizer: Your own `(parameters, lr=...) -> Optimizer`, in place of Adam.
             max_grad_norm: Clip each seed's gradient to this norm.
             gamma: The discount.
-            obs_scale: Divide observations by these. "bounds" maps each bounded one to [-1, 1];
-                "auto" does so only for those whose range is under 1 or reaches past 32.
+            obs_scale: Divide observations by these. "auto" standardises each number by its
+                running mean and deviation; "bounds" maps each bounded one to [-1, 1].
             obs_centre: Subtract these from observations first.
+            reward_scale: Divide the rewards that losses see by this; "auto" measures their size.
             eval_every: Env steps between greedy evaluations; 0 for never.
             eval_episodes: Episodes in each evaluation.
             max_episode_steps: The time limit; the env's own by default.
@@ -160,7 +164,10 @@ class Algorithm(LightningModule):
         if not hasattr(self, "task"):  # a checkpoint or a population has supplied it
             self.task = Task.of(env, env_kwargs, max_episode_steps)
         self.obs_size = self.task.obs_size
-        self.obs_scaling = ObservationScaling(self.task.observation_space, obs_scale, obs_centre)
+        self.obs_scaling = scaling.of_observations(
+            self.task.observation_space, obs_scale, obs_centre
+        )
+        self.reward_scaling = scaling.of_rewards(reward_scale)
         self.reward = reward if isinstance(reward, NotStored) else rewards.resolve(reward)
         if isinstance(network, nn.Module):
             raise UsageError(
@@ -230,6 +237,11 @@ class Algorithm(LightningModule):
         self.schedules[name] = schedule
         self.register_buffer(name, torch.tensor(float(schedule(0))), persistent=False)
 
+    @property
+    def budget(self) -> int:
+        """In env steps a seed, if every episode ran to its time limit."""
+        return plan.most_steps(self.task, self.total_steps, self.total_episodes)
+
     def as_target(self) -> contextlib.AbstractContextManager[Any]:
         """Inside `with`, there are no gradients and every network is in eval mode."""
         return modes.InEval(self._sensitive)
@@ -238,6 +250,10 @@ class Algorithm(LightningModule):
 
     def build_dataset(self, collector: Collector, members: Population) -> Blocks:
         raise NotImplementedError
+
+    def equip(self) -> dict[str, tuple[str, ...]]:
+        """Make the parts that start alike for every seed. Gives the settings that shape each."""
+        return {"obs_scaling": ("obs_scale", "obs_centre"), "reward_scaling": ("reward_scale",)}
 
     def build_pay(self, reward: rewards.Reward) -> Pay:
         return Pay(reward, lambda: self.gamma)
@@ -263,6 +279,10 @@ class Algorithm(LightningModule):
     def env_steps(self) -> int:
         """Steps so far, for each seed. Where seeds differ, as under REINFORCE, the fewest."""
         return self.steps_trained
+
+    @property
+    def units(self) -> Units:
+        return Units(self.obs_scaling, self.reward_scaling)
 
     def predict(self, obs: Any) -> Any:
         """The greedy action for one Gymnasium observation, ready for `env.step`."""
@@ -357,6 +377,7 @@ class Algorithm(LightningModule):
     def _constructed(self, call: construction.ConstructorCall) -> None:
         self.settings, self.arguments, self.assigned = call.settings, call.arguments, {}
         self.actions = self.build_actions(self.task.action_space)
+        self.defaults, self.equipment = call.defaults, self.equip()
         given = vars(self).pop("_given", None)
         if given and given.pop("is_scratch", False):
             return
@@ -370,6 +391,7 @@ class Algorithm(LightningModule):
             range(self.seed, self.seed + self.seeds),
             self._constructed_for,
             lambda: ["actions", "_example_input_array", *self.schedules],
+            self.equipment,
             self._given_objects(),
         )
         self._sensitive = modes.sensitive(self, itself=False)
@@ -381,7 +403,9 @@ class Algorithm(LightningModule):
         """What the constructors alone make of another seed."""
         same = {"seed": seed, "reward": self.reward}
         arguments = {name: same.get(name, value) for name, value in self.arguments.items()}
-        return self.on_task(self.task, arguments, seed=seed, is_scratch=True)
+        return self.on_task(
+            self.task, arguments, seed=seed, defaults=self.defaults, is_scratch=True
+        )
 
     def _given_objects(self) -> list[Any]:
         """They are the caller's, so seeds and copies share them."""
@@ -414,27 +438,6 @@ class Algorithm(LightningModule):
         """The fingerprint from before any training."""
         return self.fingerprint()
 
-    def checkpoint_header(self) -> dict[str, Any]:
-        """Our entry in a checkpoint: how to construct this agent again."""
-        arguments = to_stored(self.arguments)
-        if "reward" in arguments:
-            arguments["reward"] = checkpoint.stored_reward(self.reward)
-        return {
-            "format": formats.FORMAT,
-            "algorithm": type(self).__name__,
-            "built_in": is_ours(type(self).__module__),
-            "arguments": arguments,  # with defaults, so that a later default changes nothing
-            "settings": plain(self.settings) | {"env": self.task.name, "reward": str(self.reward)},
-            "identity": {"seed": self.seed, "seeds": self.seeds},
-            "assigned": to_stored(self.assigned),
-            "task": self.task.describe(),
-            "env_steps": self.env_steps,
-        }
-
-    def require_same_run(self, saved: dict[str, Any]) -> None:
-        code = None if self.accept_edits else self.original_code
-        checkpoint.require_same_run(saved, self.checkpoint_header(), code)
-
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls,
@@ -448,33 +451,8 @@ class Algorithm(LightningModule):
         `optimizer` that were your own code.
         """
         arguments.pop("weights_only", None)  # it is always on
-        agent = cls.from_contents(checkpoint.read(checkpoint_path), arguments)
+        agent = saving.agent_in(checkpoint.read(checkpoint_path), cls, arguments)
         return agent.to(map_location or "cpu")
-
-    @classmethod
-    def from_contents(cls, contents: dict[str, Any], given: dict[str, Any]) -> Self:
-        checkpoint.require_class(saved := contents[checkpoint.KEY], cls)
-        identity = {k: x for k, x in saved["identity"].items() if k not in given}
-        agent = cls.on_task(*checkpoint.blueprint(saved, given), **identity)
-        cls.on_load_checkpoint(agent, contents)
-        weights = contents["state_dict"]
-        if given.keys() & {"obs_scale", "obs_centre"}:
-            weights = weights | agent.obs_scaling.state_dict(prefix="obs_scaling.")
-        try:
-            agent.load_state_dict(weights)
-        except RuntimeError as error:
-            raise UsageError(
-                f"the checkpoint's weights don't fit this {cls.__name__}: {error}"
-            ) from None
-        agent.go_on_from(saved, but=given)
-        return agent.eval()
-
-    def go_on_from(self, saved: dict[str, Any], but: Collection[str]) -> None:
-        """Take on a checkpoint's step count, and the settings that its run had assigned."""
-        self.reach(saved["env_steps"])
-        for name, value in from_stored(saved["assigned"]).items():
-            if name not in but:
-                assignments.take_on(self, name, value)
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         whole = formats.completed(state_dict, self.state_dict(), self._adopted, self.seeds)
@@ -512,7 +490,7 @@ class Algorithm(LightningModule):
         return Parts(
             module=self,
             actions=self.actions,
-            scaling=self.obs_scaling,
+            units=self.units,
             pay=self.build_pay(self.reward),
             policy=self.batched_policy,
             dataset=self.build_dataset,

@@ -93,4 +93,6 @@ def _admitted(agent: Any, name: str, value: Any) -> Any:
             f"{name} can't be assigned once training has begun, as the steps that are stored and "
             f"logged were paid with the old one; {way_out}"
         )
+    if isinstance(value, str) and value == "auto":
+        raise UsageError(f'{name} can be "auto" only in the constructor; assign a number')
     return fitted(name, value, hints[name])

@@ -16,7 +16,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from rl_lightning.core import assignments, checkpoint, trainer_options
+from rl_lightning.core import assignments, checkpoint, saving, trainer_options
 from rl_lightning.core.checkpoint import SafeCheckpointIO
 from rl_lightning.core.fingerprint import constant
 from rl_lightning.core.stored import readable
@@ -60,7 +60,7 @@ def _save(agent: Any, hook: Callable[..., None], contents: dict[str, Any]) -> No
     strategy = agent.trainer.strategy
     if type(stock := strategy.checkpoint_io) is TorchCheckpointIO:  # after the fit: for this once
         strategy.checkpoint_io = SafeCheckpointIO(lambda: setattr(strategy, "checkpoint_io", stock))
-    saved = contents[checkpoint.KEY] = agent.checkpoint_header()
+    saved = contents[checkpoint.KEY] = saving.header(agent)
     contents[agent.CHECKPOINT_HYPER_PARAMS_KEY] = readable(dict(agent.hparams))  # never code
     if session := vars(agent).get("session"):
         session.check()
@@ -99,10 +99,10 @@ class Attachment(Callback):
     def load(self, agent: Any, hook: Callable[..., None], contents: dict[str, Any]) -> None:
         saved = checkpoint.require_ours(contents)
         if agent.trainer.state.fn == TrainerFn.FITTING:
-            agent.require_same_run(saved)
+            saving.prepare_to_resume(saved, agent)
             self.saved = saved["training"]
         checkpoint.require_class(saved, type(agent))
-        agent.go_on_from(saved, but=checkpoint.MAY_CHANGE)
+        saving.go_on_from(saved, agent, but=checkpoint.MAY_CHANGE)
         hook(contents)
 
     def configure(self, agent: Any, hook: Callable[[], Any]) -> Any:

@@ -7,19 +7,41 @@ from collections.abc import Callable
 from typing import Any
 
 from rl_lightning.core.settings import checked, fitted, global_seed
+from rl_lightning.core.stored import plain
 from rl_lightning.engine import RandomStream
+from rl_lightning.engine.authors import is_ours
 from rl_lightning.types import UsageError
 
 
 class ConstructorCall:
     """The arguments of one construction, gathered as it passes from subclass to base."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored_defaults: dict[str, Any]) -> None:
+        self.stored_defaults = stored_defaults  # those of a stored run, which beat today's
+        self.defaults: dict[str, Any] = {}  # the built-in settings that nobody has chosen
+        self.met: set[str] = set()
         self.settings: dict[str, Any] = {}
         self.arguments: dict[str, Any] = {}
         self.has_begun = False
         self.reachable = True  # has every constructor so far passed on its **kwargs?
         self.unnamed = 0  # how many of the outermost one's *args have yet to meet a name
+
+    def take_defaults(self, bound: inspect.BoundArguments) -> None:
+        """Of a built-in constructor. A setting's default is that of the first one to have it."""
+        for name, parameter in bound.signature.parameters.items():
+            if name in self.met or parameter.default is parameter.empty:
+                continue
+            self.met.add(name)
+            default = self.stored_defaults.get(name, parameter.default)
+            alike = plain([default, parameter.default])
+            if plain(bound.arguments.get(name, default)) not in alike:
+                continue
+            self.defaults[name] = plain(default)
+            if alike[0] != alike[1]:
+                bound.arguments[name] = fitted(name, default, parameter.annotation)
+                for noted in (self.settings, self.arguments):
+                    if name in noted and plain(noted[name]) in alike:
+                        noted[name] = bound.arguments[name]
 
     def note(self, bound: inspect.BoundArguments) -> None:
         parameters = bound.signature.parameters
@@ -71,12 +93,16 @@ def _recorded(init: Callable[..., None], base: type) -> Callable[..., None]:
             return init(self, *args, **kwargs)
         bound = checked(init, (None, *args), kwargs)
         is_outermost = "_call" not in vars(self)
-        call = vars(self).setdefault("_call", ConstructorCall())
+        given = vars(self).get("_given", {})
+        call = vars(self).setdefault("_call", ConstructorCall(given.pop("defaults", {})))
         args, kwargs = bound.args[1:], bound.kwargs
         call.note(bound)
+        if is_ours(init.__module__):
+            call.take_defaults(bound)
+            args, kwargs = bound.args[1:], bound.kwargs
         if not is_outermost:
             return init(self, *args, **kwargs)
-        seed = vars(self).get("_given", {}).get("seed", call.settings.get("seed"))
+        seed = given.get("seed", call.settings.get("seed"))
         with RandomStream(seed if isinstance(seed, int) and seed >= 0 else global_seed(), 3):
             init(self, *args, **kwargs)
         return self._constructed(vars(self).pop("_call"))

@@ -10,9 +10,20 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from torch import Tensor
 
 from rl_lightning.envs import spaces
+from rl_lightning.envs.task import Task
 from rl_lightning.envs.thresholds import applies_to_id
 
 FORMAT = 2
+
+ADDED = {"reward_scale": None, "hold_steps": 1, "initial_std": 1.0}
+"""The settings that format 1 lacked, with the values that give what it did."""
+
+RETUNED = {
+    *("obs_scale", "obs_centre", "lr_decay_steps", "hidden_sizes", "layer_norm", "activation"),
+    *("gamma", "gae_lambda", "entropy_weight", "error", "target_sync", "epsilon_steps", "tau"),
+    *("batch_size", "n_step", "learning_starts", "initial_alpha", "exploration_noise"),
+}
+"""Those whose defaults have changed since. Format 1 doesn't say which were chosen."""
 
 
 def upgrade_checkpoint(contents: dict[str, Any], saved: dict[str, Any]) -> None:
@@ -26,8 +37,11 @@ def upgrade_checkpoint(contents: dict[str, Any], saved: dict[str, Any]) -> None:
         task["threshold"] = None
 
     space, seeds = spaces.rebuild(task["observation_space"]), settings["seeds"]
+    saved["defaults"] = _defaults(settings, space, spaces.rebuild(task["action_space"]))
+    settings |= saved["defaults"]
     centre, scale = _scaling(space, settings["obs_scale"], settings["obs_centre"])
     one = {"obs_scaling.centre": centre[None], "obs_scaling.scale": scale[None]}
+    one |= {"reward_scaling.centre": torch.zeros(1, 1), "reward_scaling.scale": torch.ones(1, 1)}
     each = {name: x.repeat(seeds, 1, 1) for name, x in one.items()} if seeds > 1 else one
     contents["state_dict"] = {**each, **contents["state_dict"]}
     for key, state in contents.get("callbacks", {}).items():
@@ -53,6 +67,21 @@ def _with_version(name: str) -> str:
     )
 
 
+def _defaults(settings: dict[str, Any], space: gym.Space, actions: gym.Space) -> dict[str, Any]:
+    """What a run keeps, unless it is given another value."""
+    kept = {k: x for k, x in settings.items() if k in RETUNED and not isinstance(x, dict)} | ADDED
+    if settings.get("target_entropy", 0) is None:
+        kept["target_entropy"] = -float(gym.spaces.flatdim(actions))
+    if settings["obs_scale"] != "auto":
+        return kept
+    meant = _scaling(space, "auto", settings["obs_centre"])
+    for word in (None, "bounds"):
+        if all(map(torch.equal, meant, _scaling(space, word, settings["obs_centre"]))):
+            return kept | {"obs_scale": word}
+    centre = settings["obs_centre"] or meant[0].tolist()
+    return kept | {"obs_scale": meant[1].tolist(), "obs_centre": centre}
+
+
 def _scaling(space: gym.Space, scale: Any, centre: Any) -> tuple[Tensor, Tensor]:
     """Format 1 kept the words. "auto" trusted declared bounds that were far from unit size."""
     low, high = spaces.bounds(space)
@@ -71,6 +100,7 @@ def _upgrade_training(training: dict[str, Any], settings: dict[str, Any], time_l
     budgets = [settings["total_steps"], (settings["total_episodes"] or 0) * time_limit]
     training["rates"] = {
         "asked": decay,
+        "final_factor": settings["lr_final_factor"],
         "decay_steps": decay,
         "budget": min(filter(None, budgets)),
         "schedulers": [] if decay else schedulers,
@@ -120,10 +150,14 @@ def completed(
 
 
 def upgrade_design(
-    version: int, settings: dict[str, Any], threshold: float | None
+    version: int, arm: dict[str, Any], task: Task, threshold: float | None
 ) -> dict[str, Any]:
-    """The settings of a study's arm. Format 1 kept an env's threshold where it didn't apply."""
-    return settings | {"threshold": None} if version == 1 and threshold is None else settings
+    """An arm of a study's design. Format 1 kept an env's threshold where it didn't apply."""
+    if version == FORMAT:
+        return arm
+    defaults = _defaults(arm["settings"], task.observation_space, task.action_space)
+    void = {"threshold": None} if threshold is None else {}
+    return arm | {"settings": arm["settings"] | defaults | void, "defaults": defaults}
 
 
 def upgrade_arm(outcome: dict[str, Any], threshold: float | None) -> dict[str, Any]:

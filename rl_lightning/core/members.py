@@ -16,6 +16,7 @@ def build(
     seeds: range,
     construct: Callable[[int], Any],
     shared: Callable[[], Collection[str]],
+    alike: Collection[str],
     given: list[Any],
 ) -> dict[str, bool]:
     """Run `build_networks` for each seed and, for several, stack their tensors along a new axis 0.
@@ -23,12 +24,13 @@ def build(
     Args:
         construct: Makes the module anew for a seed, as is needed if its constructor made tensors.
         shared: Names the attributes whose tensors are the same for every seed.
+        alike: Names those whose tensors only start so.
         given: Objects that belong to the caller.
 
     Returns:
         The tensors that torch would not have saved, and whether the constructor made each.
     """
-    early = _tensors_of(module, [*shared(), "obs_scaling"])
+    early = _tensors_of(module, [*shared(), *alike])
     tensors = []
     loose: list[dict[str, list[Any]]] = []
     for seed in seeds:
@@ -48,8 +50,9 @@ def build(
     # What two members have in common came from outside, and is not ours to change.
     first, saved, adopted = tensors[0], module.state_dict(), {}
     lent = {name for name in first if tensors[1:] and first[name] is tensors[1].get(name)}
+    lent = {name for name in lent if name.partition(".")[0] not in alike}
     for name, tensor in _tensors_of(module, shared()).items():
-        if name not in saved and (name not in lent or name.startswith("obs_scaling.")):
+        if name not in saved and name not in lent:
             part, key = _place(module, name)
             vars(part).pop(key, None)
             part.register_buffer(key, tensor)

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from rl_lightning.core.construction import ConstructorCall
 from rl_lightning.core.settings import Count, Fraction, Natural
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import ReplayDataset
+from rl_lightning.data.exploration import Hold
 from rl_lightning.data.replay import PrioritizedReplay, Replay
 from rl_lightning.engine import Population
 from rl_lightning.functional import linear_schedule
@@ -32,10 +33,11 @@ class OffPolicy(Algorithm):
         *,
         batch_size: Count = 64,
         buffer_size: Count = 100_000,
-        learning_starts: Natural = 500,
+        learning_starts: Literal["auto"] | Natural = 500,
         steps_per_block: Count | None = None,
         updates_per_block: Count | None = None,
         n_step: Count = 1,
+        hold_steps: Count = 100,
         prioritized: bool = False,
         priority_alpha: Fraction = 0.6,
         priority_beta_steps: Count = 100_000,
@@ -46,17 +48,21 @@ class OffPolicy(Algorithm):
         Args:
             batch_size: Transitions in each update.
             buffer_size: Transitions that each seed's replay buffer holds.
-            learning_starts: Env steps before the first update.
+            learning_starts: Env steps before the first update; "auto" is a 20th of the budget,
+                from 500 to 2,500.
             steps_per_block: Env steps between bouts of updates, over all num_envs; about 32.
             updates_per_block: Updates in each bout; one for each step by default.
             n_step: Steps of real reward in each target.
+            hold_steps: The longest that exploration keeps one random draw; 1 never keeps any.
             prioritized: Replay transitions with large errors more often.
             priority_alpha: How much more: 0 is uniform, 1 is in proportion to the error.
             priority_beta_steps: Env steps over which the correction for that grows from 0.4 to 1.
         """
         super().__init__(env, eval_every=eval_every, **kwargs)
         self.batch_size, self.buffer_size, self.n_step = batch_size, buffer_size, n_step
-        self.learning_starts = learning_starts
+        if learning_starts == "auto":
+            learning_starts = min(max(self.budget // 20, 500), 2_500)
+        self.learning_starts, self.hold_steps = learning_starts, hold_steps
         self.steps_per_block = steps_per_block or math.ceil(32 / self.num_envs) * self.num_envs
         self.updates_per_block = updates_per_block or self.steps_per_block
         self.prioritized, self.priority_alpha = prioritized, priority_alpha
@@ -85,11 +91,21 @@ class OffPolicy(Algorithm):
         if self.actions.continuous:
             self.add_schedule("warming_up", functools.partial(operator.gt, self.learning_starts))
 
+    def equip(self) -> dict[str, tuple[str, ...]]:
+        column = self.actions.column
+        form = (self.hold_steps, (self.num_envs, *column.shape), column.dtype)
+        self.held, self._held_warm_up = Hold(*form), Hold(*form)
+        return super().equip() | dict.fromkeys(
+            ("held", "_held_warm_up"), ("hold_steps", "num_envs")
+        )
+
     def behave(self, obs: Tensor) -> Tensor:
         """Continuous actions are uniformly random until learning starts."""
-        action = super().behave(obs)
+        with self.held.playing:
+            action = super().behave(obs)
         if "warming_up" in self.schedules:
-            return torch.where(self.warming_up > 0, 2 * torch.rand_like(action) - 1, action)
+            random = self._held_warm_up.draw(2 * torch.rand_like(action) - 1)
+            return torch.where(self.warming_up > 0, random, action)
         return action
 
     def memory_needed(self) -> Memory:
@@ -111,4 +127,4 @@ class OffPolicy(Algorithm):
             else Replay(*common)
         )
         block = (self.steps_per_block, self.updates_per_block, self.batch_size)
-        return ReplayDataset(collector, self.obs_scaling, replay, *block, self.learning_starts)
+        return ReplayDataset(collector, self.units, replay, *block, self.learning_starts)

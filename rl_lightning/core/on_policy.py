@@ -22,13 +22,14 @@ class PolicyGradient(Algorithm):
     """A stochastic policy, `self.actor`, which gives a distribution for a batch of observations."""
 
     actor: nn.Module
+    initial_std = 1.0
 
     def build_networks(self) -> None:
         actions = self.actions
         # Small outputs start the policy close to uniform.
         network = self.mlp(self.obs_size, sum(actions.choices) or actions.size, output_gain=0.01)
         if actions.continuous:
-            self.actor = GaussianPolicy(network, actions.size)
+            self.actor = GaussianPolicy(network, actions.size, self.initial_std)
         else:
             self.actor = CategoricalPolicy(network, actions.choices if actions.shape else None)
 
@@ -64,7 +65,7 @@ class PolicyGradient(Algorithm):
                 members.call(self._move_statistics, obs)
 
         has_statistics = self._sensitive and any(list(n.buffers()) for n in self.as_they_played())
-        return collector, self.obs_scaling, steps, prepare, watch if has_statistics else None
+        return collector, self.units, steps, prepare, watch if has_statistics else None
 
     def _move_statistics(self, obs: Tensor) -> None:
         """So BatchNorm follows the data between blocks, as it can't within one."""

@@ -11,11 +11,9 @@ from torch.utils.data import IterableDataset
 
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.replay import PrioritizedReplay, Replay
+from rl_lightning.data.scaling import Measured, Units
 from rl_lightning.envs.layout import Rows
 from rl_lightning.types import Batch, Rollout, UsageError, map_tensors
-
-Scale = Callable[[Tensor], Tensor]
-"""From raw observations `[..., S, B, D]` to those that hooks see."""
 
 Prepare = Callable[[Rollout], Any]
 """From rollouts `[S, T, E, ...]` to a NamedTuple of what the loss needs, shaped likewise."""
@@ -29,8 +27,8 @@ class Blocks(IterableDataset, ABC):
 
     _digest: Callable[..., Any]  # from played rows to the log's statistics and the minibatches
 
-    def __init__(self, collector: Collector, scale: Scale, block_steps: int) -> None:
-        self.collector, self.scale = collector, scale
+    def __init__(self, collector: Collector, units: Units, block_steps: int) -> None:
+        self.collector, self.units = collector, units
         self.block_steps = block_steps  # the fewest env steps in a block
         self.likely_steps = block_steps
         self.epoch_steps = 1
@@ -84,14 +82,14 @@ class ReplayDataset(Blocks):
     def __init__(
         self,
         collector: Collector,
-        scale: Scale,
+        units: Units,
         replay: Replay,
         steps: int,
         updates: int,
         batch_size: int,
         learning_starts: int,
     ) -> None:
-        super().__init__(collector, scale, steps)
+        super().__init__(collector, units, steps)
         self.replay, self.updates, self.batch_size = replay, updates, batch_size
         self.learning_starts = learning_starts
         if isinstance(replay, PrioritizedReplay):
@@ -100,9 +98,9 @@ class ReplayDataset(Blocks):
     def _digest(self, *with_pay: Tensor) -> tuple[Tensor, Batch, Tensor]:
         rows, paid, statistics = self.collector.score(with_pay)
         self.replay.add(rows, paid, self.collector.pay.gamma())
+        self.units.measure(self.collector.layout.read(rows, "obs"), paid)
         raw, places = self.replay.sample(self.updates, self.batch_size)
-        batches = raw._replace(obs=self.scale(raw.obs), next_obs=self.scale(raw.next_obs))
-        return statistics, batches, places
+        return statistics, self.units.scaled(raw), places
 
     def next_block(self) -> Batch:
         rows = self.collector.play(self.block_steps // self.replay.num_envs)
@@ -130,35 +128,59 @@ class ReplayDataset(Blocks):
 
 
 class Fresh(Blocks):
-    """Learns from each step once. `watch`, if given, sees some of them `[S, B, D]` afterwards."""
+    """Learns from each step once. `watch`, if given, sees some of them `[S, B, D]` afterwards.
+
+    A gradient must be that of the policy that played, so observations are measured only after
+    their updates. The first block, which was played with nothing measured, is measured before.
+    """
 
     def __init__(
         self,
         collector: Collector,
-        scale: Scale,
+        units: Units,
         block_steps: int,
         prepare: Prepare,
         watch: Callable[[Tensor], Any] | None,
     ) -> None:
-        super().__init__(collector, scale, block_steps)
+        super().__init__(collector, units, block_steps)
         self.prepare, self.watch = prepare, watch
         self.latest: tuple[Rows, Tensor | None] = (), None  # and which of them are real steps
+        self.is_first = True
+        self.measure: Callable[..., Any] = self._measure
+
+    def _measure(self, *rows: Tensor) -> tuple[()]:
+        self.units.obs.measure(self.collector.layout.read(rows, "obs"), self.latest[1])
+        return ()
+
+    def _note(self, rows: Rows, valid: Tensor | None) -> None:
+        self.latest = rows, valid
+        if self.is_first:
+            self._measure(*rows)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.is_first = not self.collector.steps.any()
 
     def _samples(self, rows: Rows, paid: Tensor, valid: Tensor) -> Any:
         """What `prepare` makes of steps `[T, S, E]`, as `[S, T * E, ...]`."""
         t = self.collector.layout.transitions(rows)
-        obs, next_obs, truncated = self.scale(t.obs), self.scale(t.next_obs), t.truncated | ~valid
-        rollout = Rollout(obs, t.action, paid, next_obs, t.terminated, truncated, valid)
+        self.units.reward.measure(paid[..., None], valid)
+        rollout = self.units.scaled(
+            Rollout(*t._replace(reward=paid, truncated=t.truncated | ~valid), valid)
+        )
         prepared = self.prepare(map_tensors(lambda field: field.transpose(0, 1), rollout))
         return map_tensors(lambda field: field.flatten(1, 2), prepared)
 
     def after_updates(self, metric: Callable[[str], Tensor | None]) -> None:
+        rows, valid = self.latest
+        if not self.is_first:
+            self.measure(*rows)
+        self.is_first = False
         if self.watch:
-            rows, valid = self.latest
             obs = self.collector.layout.read(rows, "obs").transpose(0, 1).flatten(1, 2)
             real = torch.ones_like(obs[..., 0]) if valid is None else valid.transpose(0, 1)
             chosen = real.flatten(1).float().multinomial(WATCHED, replacement=True)
-            self.watch(self.scale(obs.take_along_dim(chosen[..., None], 1)))
+            self.watch(self.units.obs(obs.take_along_dim(chosen[..., None], 1)))
 
 
 class RolloutDataset(Fresh):
@@ -167,6 +189,8 @@ class RolloutDataset(Fresh):
     def __init__(self, *args: Any, epochs: int, minibatches: int) -> None:
         super().__init__(*args)
         self.epochs, self.minibatches = epochs, minibatches
+        if isinstance(self.units.obs, Measured):  # whole episodes have too many shapes to compile
+            self.measure = self.collector.engine.accelerate(self._measure, "measuring observations")
 
     def _digest(self, order: Tensor, *with_pay: Tensor) -> tuple[Tensor, Any]:
         rows, paid, statistics = self.collector.score(with_pay)
@@ -176,8 +200,8 @@ class RolloutDataset(Fresh):
 
     def next_block(self) -> Any:
         seeds, num_envs = self.collector.envs.shape
-        rows = self.collector.play(self.block_steps // num_envs)
-        self.latest, order = (rows, None), self._order(seeds, rows[0].device)
+        self._note(rows := self.collector.play(self.block_steps // num_envs), None)
+        order = self._order(seeds, rows[0].device)
         statistics, batches = self.digest(order, *self.collector.with_pay(rows))
         self.collector.episodes.add(statistics)
         return batches
@@ -205,7 +229,8 @@ class EpisodeDataset(Fresh):
         return statistics, map_tensors(lambda field: field[None], self._samples(rows, paid, valid))
 
     def next_block(self) -> Any:
-        self.latest = rows, valid = self.collector.play_episodes()
+        rows, valid = self.collector.play_episodes()
+        self._note(rows, valid)
         length, parts = len(valid), [valid, *self.collector.with_pay(rows)]
         self.likely_steps = length * valid.shape[2]
         if self.collector.engine.compile:  # which is for one shape at a time, so allow few

@@ -19,6 +19,7 @@ ELEMENTWISE = {
 TRACEABLE = {"foreach": False, "fused": False, "capturable": True}
 # When capturable, Adam divides by the learning rate, and a rate of 0 makes its weights NaN.
 TRACEABLE_ADAM = TRACEABLE | {"capturable": False}
+UNWATCHED = {"lr": None, "initial_lr": None}  # they reach a trace through a tensor
 
 
 def _clipped(gradients: list[Tensor], limit: float, member_axes: int) -> list[Tensor]:
@@ -85,7 +86,7 @@ class Optimizers:
             self.options[:] = [{} for _ in groups]
         for group, rate, options in zip(groups, self.rates, self.options):
             rate.fill_(group["lr"])
-            options.update(group, lr=None)
+            options.update(group | UNWATCHED)
         if self.engine.device.type != "cpu":
             for optimizer in self.optimizers:
                 for state in optimizer.state.values():
@@ -156,4 +157,4 @@ class Optimizers:
         finally:
             for group, original, options in zip(self.groups, originals, self.options):
                 group.update(original)
-                options.update(group, lr=None)  # which shows a step that counts in its group
+                options.update(group | UNWATCHED)  # which shows a step that counts in its group

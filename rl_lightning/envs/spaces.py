@@ -1,13 +1,12 @@
 """Observation spaces as flat vectors and back, and spaces as plain data."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
 from rl_lightning.types import UsageError
 
@@ -53,40 +52,13 @@ def _size(space: Any) -> int:
     return spaces.flatdim(space) if space.shape is None else math.prod(space.shape)
 
 
-class ObservationScaling(nn.Module):
-    """`(obs - centre) / scale` as float32, from flat observations `[..., B, D]` of any dtype."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(
-        self,
-        space: spaces.Space,
-        scale: Literal["auto", "bounds"] | Sequence[float] | None,
-        centre: Sequence[float] | None,
-    ) -> None:
-        super().__init__()
-        size = spaces.flatdim(space)
-        values = {"centre": np.zeros(size), "scale": np.ones(size)}
-        if isinstance(scale, str):
-            low, high = bounds(space)
-            known = (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)
-            if scale == "auto":  # bounds are often loose, so trust them only far from unit size
-                known &= (high / 2 - low / 2 < 0.5) | (np.maximum(-low, high) > 32)
-            low, high = np.where(known, low, -1), np.where(known, high, 1)
-            values = {"centre": (high + low) / 2, "scale": (high - low) / 2}
-        elif scale is not None:
-            values["scale"] = np.array(scale)
-        if centre is not None:
-            values["centre"] = np.array(centre)
-        for name, value in values.items():
-            if value.shape != (size,):
-                raise UsageError(f"obs_{name} needs {size} numbers, one for each observed value")
-            # With an axis for the batch, so that those of several seeds broadcast too.
-            self.register_buffer(name, torch.tensor(value[None]).float(), persistent=False)
-
-    def forward(self, obs: Tensor) -> Tensor:
-        return ((obs - self.centre) / self.scale).float()
+def quantities(space: spaces.Space) -> np.ndarray:
+    """Which flat numbers are amounts of something, rather than one-hot or binary: `[D]`."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        inner = space.values() if isinstance(space, spaces.Dict) else space
+        return np.concatenate([quantities(s) for s in inner])
+    is_flags = isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+    return np.full(spaces.flatdim(space), not is_flags)
 
 
 def bounds(space: spaces.Space) -> np.ndarray:

@@ -223,16 +223,14 @@ def _make(source: Any, kwargs: dict[str, Any], time_limit: int | None) -> gym.En
 
 
 def _require_no_running_statistics(env: gym.Env) -> None:
-    ways_out = {
-        NormalizeObservation: "set obs_scale",
-        NormalizeReward: 'scale it, as reward="0.1*env"',
-    }
+    ways_out = {NormalizeObservation: "obs_scale", NormalizeReward: "reward_scale"}
     for layer in thresholds.layers(env):
-        for cls, way_out in ways_out.items():
+        for cls, setting in ways_out.items():
             if isinstance(layer, cls) and layer.update_running_mean:  # type: ignore[attr-defined]
                 raise UsageError(
                     f"{cls.__name__} keeps other statistics in each copy of the env, so training, "
-                    f"evaluation and checkpoints would disagree; take it off and {way_out}"
+                    "evaluation and checkpoints would disagree. Take it off: by default "
+                    f'({setting}="auto") the agent does the same, and saves its statistics'
                 )
 
 

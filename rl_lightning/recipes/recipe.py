@@ -36,30 +36,21 @@ class Recipe:
             if isinstance(x, int | float) and 1 <= x < math.inf
         }
         if BUDGETS & counts.keys():
-            settings = {k: x for k, x in settings.items() if k not in BUDGETS} | self._for_budget(
-                counts
-            )
+            settings = {k: x for k, x in settings.items() if k not in BUDGETS}
+            settings |= self._for_budget(counts, settings.get("learning_starts", 0))
         if issubclass(self.algorithm, OffPolicy):
             settings |= self._for_replay_blocks(counts)
         elif issubclass(self.algorithm, OnPolicy):
             settings |= self._for_rollouts(counts)
-        if "lr_decay_steps" in changes and changes["lr_decay_steps"] is None:
-            settings.pop("lr_final_factor", None)
-        if isinstance(changes.get("obs_scale", ()), str | None):
-            settings.pop("obs_centre", None)
         return settings
 
-    def _for_budget(self, counts: dict[str, int]) -> dict[str, int]:
-        """Learning starts within the budget, and a decay over the whole of it stays that."""
-        spec, own, moved = gym.registry.get(self.env), self.settings, {}
+    def _for_budget(self, counts: dict[str, int], starts: int) -> dict[str, int]:
+        """Learning starts within the budget."""
+        spec = gym.registry.get(self.env)
         limit = counts.get("max_episode_steps") or spec and spec.max_episode_steps
         by_episodes = counts.get("total_episodes", 0) * (limit or DEFAULT_TIME_LIMIT)
         steps = min(filter(None, [counts.get("total_steps"), by_episodes]))
-        if own.get("lr_decay_steps") and own["lr_decay_steps"] == own.get("total_steps"):
-            moved["lr_decay_steps"] = max(own["lr_decay_steps"], steps)
-        if own.get("learning_starts", 0) > steps // 2:
-            moved["learning_starts"] = steps // 2
-        return moved
+        return {"learning_starts": steps // 2} if starts > steps // 2 else {}
 
     def _for_replay_blocks(self, counts: dict[str, int]) -> dict[str, int]:
         """A block is a whole number of steps of every env, and keeps its updates a step."""

@@ -23,6 +23,7 @@ Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
 
 LOG_EVERY = 500  # env steps, or eight blocks if that is more
 EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
+SHORTEST_PLAN = 20_000
 GPU_ARITHMETIC = 8_000_000
 COMPILE_SECONDS = 20  # with an empty cache
 BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
@@ -53,7 +54,7 @@ class Workload(NamedTuple):
     total_episodes: int | None
     eval_every: int
     eval_episodes: int
-    lr_decay_steps: int | None
+    lr_decay_steps: Literal["auto"] | int | None
     lr_final_factor: float
     check_finite: bool
     compile_mode: Literal["auto"] | bool
@@ -65,15 +66,23 @@ class Workload(NamedTuple):
 
     @property
     def most_steps(self) -> int:
-        """The budget in env steps, if every episode ran to its time limit."""
-        by_episodes = (self.total_episodes or 0) * self.task.time_limit
-        return min(filter(None, [self.total_steps, by_episodes, 2**53]))
+        return most_steps(self.task, self.total_steps, self.total_episodes)
 
     def log_steps(self, block_steps: int) -> int:
         return max(LOG_EVERY, 8 * block_steps)
 
     def epoch_steps(self, block_steps: int) -> int:
         return self.eval_every or EPOCH_WITHOUT_EVALUATION * self.log_steps(block_steps)
+
+
+def most_steps(task: Task, total_steps: int | None, total_episodes: int | None) -> int:
+    """The budget in env steps, if every episode ran to its time limit."""
+    return min(filter(None, [total_steps, (total_episodes or 0) * task.time_limit, 2**53]))
+
+
+def planned(budget: int) -> int:
+    """A shorter run is the start of one this long: it needs all the learning that it can get."""
+    return max(budget, SHORTEST_PLAN)
 
 
 def choose(work: Workload, device: torch.device, earlier: Plan | None = None) -> Plan:

@@ -1,6 +1,7 @@
 """Learning-rate schedules, counted in environment steps."""
 
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from lightning import Trainer
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from rl_lightning.functional import linear_schedule
-from rl_lightning.training.plan import Workload
+from rl_lightning.training.plan import Workload, planned
 from rl_lightning.types import UsageError
 
 log = logging.getLogger(__name__)
@@ -31,11 +32,6 @@ class Rates:
     """
 
     def __init__(self, trainer: Trainer, work: Workload, by_epoch: Sequence[Any]) -> None:
-        decay_steps, final_factor, budget = (
-            work.lr_decay_steps,
-            work.lr_final_factor,
-            work.most_steps,
-        )
         self.optimizers = trainer.optimizers
         self.configs = trainer.lr_scheduler_configs
         self.schedulers: list[Any] = [config.scheduler for config in self.configs]
@@ -47,11 +43,17 @@ class Rates:
             raise UsageError(
                 "ReduceLROnPlateau is no schedule over env steps; use another scheduler"
             )
-        if decay_steps and self.schedulers:
+        self.asked, self.budget = work.lr_decay_steps, work.most_steps
+        if self.asked == "auto" and self.schedulers:
+            self.asked = None
+        if self.asked and self.schedulers:
             raise UsageError("set lr_decay_steps or return a scheduler of your own, not both")
-        self.asked = self.decay_steps = decay_steps  # a larger budget may stretch the second
-        self.final_factor, self.budget, self.steps = final_factor, budget, 0
-        self.saved_decay_steps = decay_steps
+        # A larger budget may stretch it.
+        self.decay_steps = planned(self.budget) if self.asked == "auto" else self.asked
+        self.final_factor, self.steps = work.lr_final_factor, 0
+        self.saved_decay_steps = self.decay_steps
+        self.has_begun = False
+        self.factor = 1.0  # by which the groups' rates have fallen
 
     @property
     def groups(self) -> list[dict[str, Any]]:
@@ -59,6 +61,7 @@ class Rates:
 
     def begin(self) -> None:
         """After Lightning has loaded the saved rates: the decay may no longer be the saved one."""
+        self.has_begun = True
         if self.decay_steps == self.saved_decay_steps:
             return
         if self.decay_steps:
@@ -72,7 +75,11 @@ class Rates:
         if self.decay_steps:
             factor = linear_schedule(1, self.final_factor, self.decay_steps)(steps)
             for group in self.groups:
-                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+                initial = group.setdefault("initial_lr", group["lr"])
+                if self.factor and not math.isclose(group["lr"], initial * self.factor):
+                    initial = group["initial_lr"] = group["lr"] / self.factor  # set by a callback
+                group["lr"] = initial * factor
+            self.factor = factor
         for config, scheduler in zip(self.configs, self.schedulers):
             count = min(steps, self.budget)  # which the last block may pass
             if config.interval == "epoch":
@@ -98,14 +105,20 @@ class Rates:
     def extend(self, budget: int) -> None:
         """Follow a change of the budget. The steps that it adds must not come after the decay."""
         before, self.budget = self.budget, budget
-        if not self.decay_steps or budget <= max(before, self.decay_steps):
-            return
-        if before <= self.decay_steps or not self.final_factor:
+        if self.asked == "auto":
+            self._decay_over(planned(budget))
+        elif self.decay_steps and budget > max(before, self.decay_steps):
+            if before > self.decay_steps and self.final_factor:
+                return
             log.warning(
                 f"The learning rate now falls over {budget:,} steps, not {self.decay_steps:,}, "
                 "so that the larger budget is spent learning."
             )
-            self.decay_steps = budget
+            self._decay_over(budget)
+
+    def _decay_over(self, steps: int) -> None:
+        is_new, self.decay_steps = steps != self.decay_steps, steps
+        if is_new and self.has_begun:
             self.advance(self.steps)
 
     def scheduled(self) -> dict[str, float]:
@@ -113,12 +126,15 @@ class Rates:
 
     def state_dict(self) -> dict[str, Any]:
         decay = {"asked": self.asked, "decay_steps": self.decay_steps, "budget": self.budget}
+        decay["final_factor"] = self.final_factor
         return decay | {"schedulers": [scheduler.state_dict() for scheduler in self.schedulers]}
 
     def load_state_dict(self, state: dict[str, Any], steps: int) -> None:
         for scheduler, saved in zip(self.schedulers, state["schedulers"], strict=True):
             scheduler.load_state_dict(dict(saved))
         self.steps, self.saved_decay_steps = steps, state["decay_steps"]
+        if state["decay_steps"]:
+            self.factor = linear_schedule(1, state["final_factor"], state["decay_steps"])(steps)
         if state["asked"] == self.asked:
             self.decay_steps = state["decay_steps"]
             budget, self.budget = self.budget, state["budget"]

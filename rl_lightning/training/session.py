@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
 from rl_lightning.data.pay import Pay
+from rl_lightning.data.scaling import Units
 from rl_lightning.engine import Engine, Optimizers, Population, RandomStream, modes, native_kernels
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
@@ -35,7 +36,7 @@ class Parts(NamedTuple):
 
     module: nn.Module  # it holds the weights, and the Python state that hooks may read
     actions: Actions
-    scaling: nn.Module
+    units: Units
     pay: Pay
     policy: Callable[[Population, bool], Policy]  # for these members, exploring or not
     dataset: Callable[[Collector, Population], Blocks]
@@ -71,7 +72,7 @@ class Session:
             work = work._replace(expected_steps=1)
         self.plan = plan.choose(work, device, plan.Plan(**saved["plan"]) if saved else None)
         # Envs and datasets hold the others by other names.
-        roots = [module, parts.scaling, parts.actions, parts.maths.sensitive]
+        roots = [module, *parts.units, parts.actions, parts.maths.sensitive]
         self.engine = Engine(device, self.plan.compile, roots, work.compile_mode is True)
         self.population = Population(module, seeds)
         self.random = RandomStream(work.seed, 2, device=device)
@@ -216,6 +217,8 @@ class Session:
         stacks = {k: self.learner.stacked(x) for k, x in self.metrics.items() if k != "priority"}
         by_seed = {k: x.transpose(0, 1).flatten(1).float() for k, x in stacks.items()}
         values = {k: x.mean(1).numpy(force=True) for k, x in by_seed.items()}
+        if "q" in values:
+            values["q"] = values["q"] * self.parts.units.reward.scale.flatten().numpy(force=True)
         values |= {k: np.array([x]) for k, x in scheduled.items()}
         return {f"train/{name}": value for name, value in values.items()}
 

@@ -76,7 +76,9 @@ def test_q_values_reach_their_known_fixed_point(cls, ending, value):
     env = scripted(lambda *_: {"obs": 0, "reward": 1.0, ending: True})
     settings = REPLAY | {"updates_per_block": 16, "target_sync": 32, "lr": 1e-2}
     agent = fit(cls(env, gamma=0.5, total_steps=800, **settings))
-    assert agent.q_values(torch.zeros(1, 1))[0].tolist() == pytest.approx([value] * 2, abs=0.05)
+    assert agent.action_scores(torch.zeros(1, 1))[1][0].tolist() == pytest.approx(
+        [value] * 2, abs=0.05
+    )
 
 
 @pytest.mark.parametrize("normalize", [True, False])

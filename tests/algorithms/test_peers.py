@@ -11,6 +11,7 @@ from rl_lightning import A2C, DQN, PPO, QRDQN, SAC, TD3
 from rl_lightning.types import Batch, Rollout
 
 SHAPE = {"net_arch": [64, 64]}
+NETWORK = {"hidden_sizes": [64, 64], "activation": "relu", "layer_norm": False}
 
 
 def copy_weights(theirs, ours):
@@ -38,7 +39,7 @@ def logged(model, name):
 
 def test_dqn():
     model, batch = filled(sb3.DQN, "CartPole-v1")
-    agent = DQN("CartPole-v1", double=False, error="huber")
+    agent = DQN("CartPole-v1", double=False, error="huber", **NETWORK)
     copy_weights(model.policy.parameters(), agent.parameters())
     model.train(1, 200)
     assert batch.terminated.any() and agent.loss(batch)[0].item() == logged(model, "loss")
@@ -46,7 +47,7 @@ def test_dqn():
 
 def test_qrdqn():
     model, batch = filled(contrib.QRDQN, "CartPole-v1", policy_kwargs={"n_quantiles": 32})
-    agent = QRDQN("CartPole-v1", double=False)
+    agent = QRDQN("CartPole-v1", double=False, **NETWORK)
     copy_weights(model.policy.parameters(), agent.parameters())
     model.train(1, 200)
     assert agent.loss(batch)[0].item() == logged(model, "loss")
@@ -56,7 +57,7 @@ def test_td3():
     model, batch = filled(
         sb3.TD3, "Pendulum-v1", policy_kwargs=SHAPE, policy_delay=1, learning_rate=0.0
     )
-    agent = TD3("Pendulum-v1")
+    agent = TD3("Pendulum-v1", **NETWORK)
     theirs = (model.critic, model.critic_target, model.actor, model.actor_target)
     copy_weights([p for network in theirs for p in network.parameters()], agent.parameters())
     torch.manual_seed(1)
@@ -70,7 +71,7 @@ def test_sac():
     model, batch = filled(
         sb3.SAC, "Pendulum-v1", policy_kwargs=SHAPE, ent_coef="auto_0.3", learning_rate=0.0
     )
-    agent, actor = SAC("Pendulum-v1", initial_alpha=0.3), model.actor
+    agent, actor = SAC("Pendulum-v1", **NETWORK, target_entropy=-1, initial_alpha=0.3), model.actor
     head = map(torch.cat, zip(actor.mu.parameters(), actor.log_std.parameters()))
     copy_weights([*actor.latent_pi.parameters(), *head], agent.actor.parameters())
     copy_weights(model.critic.parameters(), agent.q.parameters())
@@ -93,7 +94,9 @@ def test_actor_critic_advantages_and_loss(name, env):
     train, model.train = model.train, lambda: None
     model.learn(100)
     policy, data = model.policy, model.rollout_buffer
-    agent = {"PPO": PPO, "A2C": A2C}[name](env, entropy_weight=0.01, normalize_value=False)
+    agent = {"PPO": PPO, "A2C": A2C}[name](
+        env, entropy_weight=0.01, normalize_value=False, gamma=0.99, gae_lambda=0.95
+    )
     actor = [policy.mlp_extractor.policy_net, policy.action_net]
     critic = [policy.mlp_extractor.value_net, policy.value_net]
     spread = [policy.log_std] if env == "Pendulum-v1" else []

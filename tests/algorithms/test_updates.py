@@ -51,7 +51,15 @@ def test_td3_moves_both_targets_and_clips_their_noise():
 
 
 def test_continuous_actions_are_uniform_until_learning_starts():
-    agent = make("TD3", exploration_noise=0, learning_starts=256, total_steps=320, lr=1e-9)
+    agent = make(
+        "TD3",
+        exploration_noise=0,
+        learning_starts=256,
+        total_steps=320,
+        lr=1e-9,
+        hold_steps=1,
+        obs_scale=None,
+    )
     action = stored(fit(agent)).action
     assert action[:256].std() == pytest.approx(3**-0.5, rel=0.15) and action[256:].std() < 0.05
 

@@ -12,7 +12,7 @@ from rl_lightning.types import UsageError
 
 SHORT = {"total_steps": 160, "tensor_env": True}
 ASSIGNED = {
-    "DQN": {"lr": 0.02, "max_grad_norm": 1e-9, "tau": 0.1, "target_sync": 16, "error": "squared"},
+    "DQN": {"lr": 0.02, "max_grad_norm": 1e-9, "tau": 0.1, "target_sync": 16, "error": "huber"},
     "SAC": {"lr": 0.02, "tau": 0.9, "target_entropy": 5.0},
     "TD3": {
         "policy_delay": 3,
@@ -190,3 +190,13 @@ def test_a_larger_budget_stretches_a_decay_that_it_would_outlast(way):
         agent.total_steps = 384
         fit(agent, watch)
     assert rates == [pytest.approx(1e-3 * (1 - 192 / 384))]
+
+
+@pytest.mark.parametrize(("budget", "plan"), [(64, 20_000), (80_000, 80_000)])
+def test_by_default_the_rate_falls_over_the_budget_from_what_a_callback_set(budget, plan):
+    def halve(agent):
+        agent.trainer.optimizers[0].param_groups[0]["lr"] /= 2
+
+    agent = fit(make("PPO", total_steps=budget), After(1, halve), max_steps=2)
+    rate = agent.trainer.optimizers[0].param_groups[0]["lr"]
+    assert rate == pytest.approx(0.5e-3 * (1 - 64 / plan))

@@ -92,7 +92,7 @@ def test_a_changed_setting_is_refused_by_name(change):
 
 def test_best_is_small_predicts_and_cant_be_resumed():
     agent = fit(make("DQN", total_steps=2_000, eval_every=500), Checkpoints("."))
-    assert Path("best.ckpt").stat().st_size < 10_000 < Path("last.ckpt").stat().st_size
+    assert Path("best.ckpt").stat().st_size < 15_000 < Path("last.ckpt").stat().st_size
     assert gap(load("best.ckpt"), agent.best()) == 0 and load("last.ckpt").env_steps == 2_016
     assert torch.load("last.ckpt", weights_only=True)["rl_lightning"]["format"] == FORMAT
     with pytest.raises(UsageError, match="weights only"):

@@ -71,7 +71,7 @@ def test_a_best_policy_found_after_the_last_checkpoint_survives_a_resume():
     def build(steps):
         env = scripted(lambda _, action: {"reward": float(action), "terminated": True})
         agent = make("DQN", env=env, total_steps=steps, eval_every=32, lr=0.02)
-        agent.q[2].bias.data[0] = 3
+        agent.q[-1].bias.data[0] = 3
         return agent
 
     fit(build(32), Checkpoints("."))

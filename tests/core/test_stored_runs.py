@@ -13,6 +13,7 @@ from support import fit, gap
 from rl_lightning import DQN, load
 from rl_lightning.cli.commands import run
 from rl_lightning.core import checkpoint
+from rl_lightning.types import UsageError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FOLDERS = sorted(FIXTURES.glob("format_*/*"))
@@ -83,6 +84,7 @@ def test_a_format_1_run_goes_on_as_one_that_never_stopped(name):
     shutil.copytree(FIXTURES / "format_1" / name, "run")
     resume("--total_steps", "200")
     config = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert config["obs_scale"] != "auto" and config["reward_scale"] is None
     run(["train", config["algorithm"], config["env"], "--config", "run/config.yaml"])
     folders = [Path("run"), *Path("lightning_logs").glob("*/version_0")]
     assert gap(*(load(folder / "checkpoints/last.ckpt") for folder in folders)) < 1e-4
@@ -112,6 +114,35 @@ def test_format_1s_replay_gives_the_samples_that_it_held(folder):
     torch.testing.assert_close(
         again, rows.take_along_dim(places[0, ..., None], 1), atol=1e-5, rtol=1e-5
     )
+
+
+def test_a_format_1_run_keeps_its_defaults_under_the_program_that_began_it():
+    shutil.copytree(FIXTURES / "format_1/auto_scaled", "run")
+    resume("--total_steps", "200")
+    given = {"hidden_sizes": [4], "eval_every": 50, "eval_episodes": 2, "learning_starts": 20}
+    given |= {"steps_per_block": 10, "batch_size": 8, "buffer_size": 150, "init": "glorot"}
+    path = FIXTURES / "format_1/auto_scaled/checkpoints/last.ckpt"
+    for steps in (150, 200):
+        agent = DQN("MountainCar-v0", reward="env+car_potential", total_steps=steps, **given)
+        fit(agent, resume=path).trainer.save_checkpoint(path := "again.ckpt")
+    assert gap(agent, load("run/checkpoints/last.ckpt")) == 0 and not agent.hparams.layer_norm
+    with pytest.raises(UsageError, match="tau was 1.0 and is now 0.5"):
+        fit(DQN("MountainCar-v0", reward="env+car_potential", tau=0.5, **given), resume=path)
+
+
+def test_a_format_1_subclass_that_passes_on_no_arguments_keeps_its_defaults():
+    class Fixed(DQN):
+        def __init__(self, env):
+            super().__init__(env, hidden_sizes=[4])
+
+    contents = torch.load(path := FIXTURES / "format_1/auto_scaled/checkpoints/best.ckpt")
+    contents["rl_lightning"]["arguments"] = {"env": "MountainCar-v0"}
+    torch.save(contents, "fixed.ckpt")
+    assert gap(Fixed.load_from_checkpoint("fixed.ckpt"), load(path)) == 0
+
+
+def test_format_1s_sac_keeps_its_target_entropy():
+    assert load(FIXTURES / "format_1/sac/checkpoints/best.ckpt").target_entropy == -1
 
 
 def test_format_1s_auto_is_written_out():

@@ -97,7 +97,10 @@ def test_each_epoch_of_a_rollout_uses_every_sample_once():
             self.epochs = block.obs.view(2, 4, 3, 4).transpose(1, 2).flatten(2)
 
     env, look = scripted(lambda *_: {}), Look()
-    fit(make("PPO", env=env, seeds=3, num_envs=1, minibatches=4, total_steps=16), look)
+    fit(
+        make("PPO", env=env, seeds=3, num_envs=1, minibatches=4, total_steps=16, obs_scale=None),
+        look,
+    )
     assert (look.epochs.sort().values == torch.arange(16)).all()
     assert not torch.equal(look.epochs[0], look.epochs[1])
 

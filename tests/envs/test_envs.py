@@ -13,7 +13,7 @@ from rl_lightning import DQN, PPO, REINFORCE, SAC
 from rl_lightning.engine.compiler.accelerate import without_compiler
 from rl_lightning.envs import actions
 from rl_lightning.envs.known import KNOWN
-from rl_lightning.envs.spaces import ObservationScaling, describe, rebuild, unflatten
+from rl_lightning.envs.spaces import describe, rebuild, unflatten
 from rl_lightning.envs.task import Task
 from rl_lightning.envs.tensor import start_state
 from rl_lightning.types import NonFiniteError, UsageError, tensors_in
@@ -125,16 +125,6 @@ def test_any_spaces_train_and_every_action_is_inside_its_space(seed):
     assert not traced.session.engine.refused
 
 
-@pytest.mark.parametrize(
-    ("mode", "top"), [("auto", [1, 8, 1, 9]), ("bounds", [1, 1, 1, 9]), (None, [0.25, 8, 255, 9])]
-)
-def test_observation_scaling(mode, top):
-    space = spaces.Box(np.float32([0, -8, 0, -np.inf]), np.float32([0.25, 8, 255, np.inf]))
-    assert ObservationScaling(space, mode, None)(torch.tensor([[0.25, 8, 255, 9]])).tolist() == [
-        top
-    ]
-
-
 def test_action_bins_include_the_end_points():
     torques = actions.enumerated(spaces.Box(-2, 2, (1,)), 5)(torch.arange(5))
     assert torques.flatten().tolist() == [-2, -1, 0, 1, 2]
@@ -207,7 +197,7 @@ def test_a_nan_from_a_reward_term_or_a_loss_is_named():
     with pytest.raises(NonFiniteError, match="term 'root' is not finite at step 7"):
         fit(make("DQN", env=scripted(lambda *_: {}), reward=root, total_steps=64))
     with pytest.raises(NonFiniteError, match="loss is not finite at step 32 of seed 0"):
-        fit(make("DQN", reward="1e30*env", error="squared", total_steps=64))
+        fit(make("DQN", reward="1e30*env", reward_scale=None, total_steps=64))
 
 
 def test_an_exception_in_the_env_keeps_its_traceback():

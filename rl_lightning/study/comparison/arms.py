@@ -48,6 +48,7 @@ class Arm:
     reward: Reward
     algorithm: type[Algorithm]
     arguments: dict[str, Any]
+    defaults: dict[str, Any]
     task: Task
     spec: EnvSpec | None  # an id may be registered in this process only
     accelerator: plan.Accelerator
@@ -60,7 +61,7 @@ class Arm:
     def build(self) -> Algorithm:
         if self.spec:
             gym.registry.setdefault(self.spec.id, self.spec)
-        return self.algorithm.on_task(self.task, self.arguments)
+        return self.algorithm.on_task(self.task, self.arguments, defaults=self.defaults)
 
     def name(self, reward: str) -> str:
         variant = ", ".join(f"{key}={value}" for key, value in self.variant.items())
@@ -166,6 +167,7 @@ class Design:
             reward=reward,
             algorithm=cls,
             arguments=agent.arguments,
+            defaults=agent.defaults,
             task=agent.task,
             spec=gym.registry.get(env) if isinstance(env, str) else None,
             accelerator=self.accelerator,

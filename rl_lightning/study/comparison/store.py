@@ -13,6 +13,7 @@ import numpy as np
 from rl_lightning.core import fingerprint, stored
 from rl_lightning.core.checkpoint import require_whole
 from rl_lightning.core.formats import FORMAT, upgrade_arm, upgrade_design
+from rl_lightning.core.saving import kept_defaults
 from rl_lightning.files import write_text, write_whole
 from rl_lightning.study.comparison.arms import Arm, Design
 from rl_lightning.study.comparison.trial import Outcome
@@ -28,7 +29,7 @@ def write_json(path: Path, contents: Any) -> None:
 def begin(folder: Path, design: Design) -> None:
     if (folder / DESIGN).exists():
         raise UsageError(f"{folder} holds a study already; resume it, or choose another log_dir")
-    arms = [{"text": arm.text, "settings": arm.settings} for arm in design.arms]
+    arms = [{"text": a.text, "settings": a.settings, "defaults": a.defaults} for a in design.arms]
     write_json(folder / DESIGN, {"format": FORMAT, "arms": arms})
 
 
@@ -52,19 +53,25 @@ def resume(folder: Path, design: Design) -> dict[int, Outcome]:
         raise UsageError(f"{folder} has format version {version}; upgrade rl_lightning")
     if len(before) != len(design.arms):
         raise UsageError(f"can't resume a study of {len(before)} arms with {len(design.arms)}")
-    for arm, earlier in zip(design.arms, before):
-        settings = upgrade_design(version, earlier["settings"], arm.threshold)
-        if changes := stored.changes(settings, arm.settings):
-            raise UsageError(
-                f"can't resume with changed settings: in arm {arm.number}, {'; '.join(changes)}"
-            )
-    design.arms = [dataclasses.replace(a, text=b["text"]) for a, b in zip(design.arms, before)]
+    design.arms = [_as_it_began(*pair, version) for pair in zip(design.arms, before)]
     stems = {arm.number: folder / "arms" / str(arm.number) for arm in design.arms}
     return {
         arm.number: _load(stems[arm.number], arm)
         for arm in design.arms
         if stems[arm.number].with_suffix(".json").exists()
     }
+
+
+def _as_it_began(arm: Arm, saved: dict[str, Any], version: int) -> Arm:
+    saved = upgrade_design(version, saved, arm.task, arm.threshold)
+    kept = kept_defaults(saved["defaults"], arm.defaults)
+    if changes := stored.changes(saved["settings"], settings := arm.settings | kept):
+        raise UsageError(
+            f"can't resume with changed settings: in arm {arm.number}, {'; '.join(changes)}"
+        )
+    return dataclasses.replace(
+        arm, text=saved["text"], settings=settings, defaults=arm.defaults | kept
+    )
 
 
 def _load(stem: Path, arm: Arm) -> Outcome:

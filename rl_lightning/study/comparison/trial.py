@@ -14,7 +14,7 @@ from lightning import Trainer
 from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks import AgentCallback, StopWhenSolved
-from rl_lightning.core import checkpoint, fingerprint
+from rl_lightning.core import checkpoint, fingerprint, saving
 from rl_lightning.study.comparison.arms import Arm
 from rl_lightning.study.rollouts import random_episodes
 from rl_lightning.training import plan
@@ -79,7 +79,7 @@ def _train(arm: Arm) -> Outcome:
     if not all(np.isfinite(x).all() for x in (curves, final, *episodes.values())):
         raise NonFiniteError("some of this arm's returns are not finite")
     typical, policy = agent.member(int(final.argsort()[(len(final) - 1) // 2])), io.BytesIO()
-    checkpoint.save_weights(typical.checkpoint_header(), typical.state_dict(), policy)
+    checkpoint.save_weights(saving.header(typical), typical.state_dict(), policy)
     scale, *term_scales = _scales(arm, agent)
     return Outcome(
         steps=steps,

@@ -1,0 +1,179 @@
+"""Taking observations and rewards out of the user's units, by fixed or by measured scales.
+
+What is measured has no absolute epsilon, threshold or starting value, so a power of two in the
+user's units changes no bit of what comes out. Buffers are `[1, D]`: with an axis for the batch,
+those of several seeds broadcast too.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from rl_lightning.envs import spaces
+from rl_lightning.types import Batch, Rollout, UsageError
+
+Steps = TypeVar("Steps", Batch, Rollout)
+
+CLIP = 10.0  # scaled observations lie within this
+REWARD = 0.1  # so values are up to about 10, which a new network soon reaches
+RARE = 3.0  # the scaled size of a number that seldom moves, when it does
+FADE = 4.0  # a number that first moves at step n is heard in full from about n * (1 + 1 / FADE)
+MOST_MEASURED = 2**21  # numbers of each seed in a block; past that, steps are skipped
+
+
+class Scaling(nn.Module):
+    """`(values - centre) / scale` as float32, from `[..., B, D]` of any dtype."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, centre: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.keep(centre=centre[None], scale=scale[None])
+
+    def keep(self, **buffers: Tensor) -> None:
+        for name, start in buffers.items():
+            self.register_buffer(name, start)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.centre) / self.scale).float()
+
+    def measure(self, values: Tensor, valid: Tensor | None) -> None:
+        """Take in steps `[T, S, E, D]`, of which `valid` `[T, S, E]` marks the real ones."""
+
+
+class Measured(Scaling):
+    """Keeps the sums of the first four powers of each number, over all that it has been shown."""
+
+    count: Tensor
+    sums: Tensor
+
+    def __init__(self, centre: Tensor) -> None:
+        super().__init__(centre, torch.ones(len(centre)))
+        self.keep(count=torch.zeros(1, 1).double(), sums=torch.zeros(4, len(centre)).double())
+
+    def _by_seed(self, values: Tensor) -> Tensor:
+        return values.transpose(0, 1).reshape(*self.count.shape[:-2], -1, values.shape[-1]).double()
+
+    def _add(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, ...]:
+        """Gives the mean of each power."""
+        if valid is None:
+            self.count += x.shape[-2]
+        else:
+            real = self._by_seed(valid[..., None])
+            x = torch.where(real > 0, x, 0)
+            self.count += real.sum(-2, keepdim=True)
+        square = x * x
+        self.sums += torch.stack([p.sum(-2) for p in (x, square, square * x, square * square)], -2)
+        return (self.sums / self.count).split(1, -2)
+
+    def _set_scale(self, wanted: Tensor, second: Tensor, fourth: Tensor) -> Tensor:
+        """To the root of `wanted`, unless a rare value would then be huge. Gives where it is set.
+
+        Of a number that is mostly 0 and now and then x, `fourth / second` is x squared.
+        """
+        scale = torch.maximum(wanted, fourth / second / RARE**2).sqrt().float()
+        known = scale > 0
+        self.scale.copy_(torch.where(known, scale, 1))
+        return known
+
+
+class Standardising(Measured):
+    """Each number of an observation, by its mean and deviation.
+
+    One that has never moved is 0, and fades in once it does, as its weights are still untrained.
+    One-hot and binary numbers, which are not `free`, stay as they are.
+    """
+
+    free: Tensor
+    origin: Tensor
+    heard: Tensor
+
+    def __init__(self, centre: Tensor, free: Tensor, centring: bool) -> None:
+        super().__init__(centre)
+        self.keep(free=free[None].float(), heard=1 - free[None].float())
+        self.keep(origin=torch.zeros(1, len(centre)).double())
+        self.centring = centring
+
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(values).clamp(-CLIP, CLIP) * self.heard
+
+    def measure(self, values: Tensor, valid: Tensor | None) -> None:
+        every = -(-values[:, 0].numel() // MOST_MEASURED)
+        x, before = self._by_seed(values[::every]), self.count.clone()
+        # Sums about the first value are exactly 0 for a constant, and lose nothing to an offset.
+        self.origin.copy_(torch.where(before > 0, self.origin, x[..., :1, :] * self.free))
+        x = (x - self.origin) * self.free
+        # Of a glitch, only as much counts as a network would see.
+        mean, reach = self.sums[..., :1, :] / before, CLIP * self.scale
+        x = torch.where(self.heard * self.free > 0, x.clamp(mean - reach, mean + reach), x)
+        mean, m2, m3, m4 = self._add(x, valid if valid is None else valid[::every])
+        square = mean * mean
+        variance = m2 - square
+        fourth = m4 - 4 * mean * m3 + square * (6 * m2 - 3 * square)
+        moves = self._set_scale(variance, variance, fourth)
+        self.heard.copy_((self.heard + moves * FADE * (1 - before / self.count)).clamp(max=1))
+        if self.centring:
+            self.centre.copy_(self.origin + mean)
+
+
+class RewardSize(Measured):
+    """By their root mean square, to `REWARD`. A shift would change the task, so there is none."""
+
+    def __init__(self) -> None:
+        super().__init__(torch.zeros(1))
+
+    def measure(self, values: Tensor, valid: Tensor | None) -> None:
+        _, second, _, fourth = self._add(self._by_seed(values), valid)
+        self._set_scale(second / REWARD**2, second, fourth)
+
+
+class Units(NamedTuple):
+    """An agent's two scalings."""
+
+    obs: Scaling
+    reward: Scaling
+
+    def measure(self, obs: Tensor, paid: Tensor, valid: Tensor | None = None) -> None:
+        self.obs.measure(obs, valid)
+        self.reward.measure(paid[..., None], valid)
+
+    def scaled(self, steps: Steps) -> Steps:
+        """Of a `Batch` or a `Rollout` whose fields are `[..., S, B, ...]`."""
+        reward = self.reward(steps.reward[..., None])[..., 0]
+        obs, next_obs = self.obs(steps.obs), self.obs(steps.next_obs)
+        return steps._replace(obs=obs, reward=reward, next_obs=next_obs)
+
+
+def of_observations(
+    space: Space,
+    scale: Literal["auto", "bounds"] | Sequence[float] | None,
+    centre: Sequence[float] | None,
+) -> Scaling:
+    low, high = spaces.bounds(space)
+    known = (low > -spaces.UNBOUNDED) & (high < spaces.UNBOUNDED) & (low < high)
+    known &= scale == "bounds"
+    low, high = np.where(known, low, -1), np.where(known, high, 1)
+    values = {
+        "centre": (high + low) / 2 if centre is None else np.array(centre),
+        "scale": (high - low) / 2 if isinstance(scale, str | None) else np.array(scale),
+    }
+    for name, value in values.items():
+        if value.shape != low.shape:
+            raise UsageError(f"obs_{name} needs {len(low)} numbers, one for each observed value")
+    middle = torch.from_numpy(
+        values["centre"].astype(np.result_type(spaces.flat_dtype(space), "f"))
+    )
+    if scale == "auto":
+        return Standardising(middle, torch.from_numpy(spaces.quantities(space)), centre is None)
+    return Scaling(middle, torch.from_numpy(values["scale"]).float())
+
+
+def of_rewards(scale: Literal["auto"] | float | None) -> Scaling:
+    if scale == "auto":
+        return RewardSize()
+    return Scaling(torch.zeros(1), torch.tensor([scale or 1.0]))
