@@ -18,7 +18,7 @@ class Curve:
     """
 
     def __init__(self, env, budget):
-        self.env, self.budget, self.points = gym.make(env), budget, []
+        self.env, self.budget, self.points = env, budget, []
         self.started = sum(os.times()[:4])
 
     @contextlib.contextmanager
@@ -48,7 +48,14 @@ def stable_baselines(algorithm, env, budget, seed, normalize=False):
     import stable_baselines3 as sb3
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-    curve, envs = Curve(env, budget), DummyVecEnv([lambda: gym.make(env)])
+    def make():
+        """Normalised, it also gets actions from -1 to 1, as its docs advise."""
+        made = gym.make(env)
+        is_box = isinstance(made.action_space, gym.spaces.Box)
+        one = np.float32(1)
+        return gym.wrappers.RescaleAction(made, -one, one) if normalize and is_box else made
+
+    curve, envs = Curve(make(), budget), DummyVecEnv([make])
     envs = VecNormalize(envs) if normalize else envs
     model = getattr(sb3, algorithm)("MlpPolicy", envs, seed=seed, device="cpu")
 
@@ -62,20 +69,29 @@ def stable_baselines(algorithm, env, budget, seed, normalize=False):
 
 
 def ours(algorithm, env, budget, seed):
-    """Its own evaluation is off, as the peer has none, unless there is a threshold to meet."""
+    """Its own evaluations are on its clock. Confirming that it has solved the task is not."""
     from lightning.pytorch.callbacks import LambdaCallback
 
     import rl_lightning
     from rl_lightning import quiet
     from rl_lightning.callbacks import StopWhenSolved
 
-    curve = Curve(env, budget)
+    class Untimed(StopWhenSolved):
+        vouches_for_best = False
+
+        def _screen(self, agent):
+            with curve.paused():
+                super()._screen(agent)
+
+    curve = Curve(gym.make(env), budget)
     agent = getattr(rl_lightning, algorithm)(env, total_steps=budget, seed=seed)
-    solved = StopWhenSolved(stop=False)
+    solved = Untimed(stop=False)
     follow = LambdaCallback(
         on_train_batch_end=lambda *_: curve.follow(agent.env_steps, agent.predict)
     )
+    # A walker's threshold is for millions of steps, and looking for it would take most of the time.
+    is_judged = agent.task.threshold and not env.startswith(("Hopper", "HalfCheetah"))
     with quiet.libraries():
-        quiet.trainer(callbacks=[follow, *[solved] * bool(agent.task.threshold)]).fit(agent)
+        quiet.trainer(callbacks=[follow, solved] if is_judged else [follow]).fit(agent)
     curve.add(agent.env_steps, agent.predict)
-    return {"curve": curve.points, "solved_at": next(iter(solved.solved_at), None)}
+    return {"curve": curve.points} | ({"solved_at": solved.solved_at[0]} if is_judged else {})

@@ -1,4 +1,4 @@
-"""Small envs as people write them: in their own units, with loose bounds and their own rewards."""
+"""Small envs as people write them: in their own units, with false bounds and their own rewards."""
 
 import math
 

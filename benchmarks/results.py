@@ -1,6 +1,6 @@
 """Measure what docs/results.md reports, on seeds from 0. Recipes were tuned on seeds from 1000.
 
-python benchmarks/results.py [recipes] [alone] [timed] [verdicts] [sources] [defaults]
+python benchmarks/results.py [recipes] [alone] [timed] [verdicts] [sources]
 """
 
 import json
@@ -20,34 +20,14 @@ FULL = "--stop_when_solved false"
 TUNED = "dqn_cartpole dqn_mountain_car dqn_acrobot dqn_pendulum sac_pendulum sac_mountain_car"
 TUNED += " ppo_cartpole ppo_lunar_lander"
 FIRST_SEED = {"sac_pendulum": 100}  # its reward was chosen after a look at the seeds from 0
-OTHER_REWARD = {  # the env's reward alone or, where a recipe has that already, an engineered one
-    "dqn_cartpole": "env",
-    "dqn_mountain_car": "0.1*env",
-    "dqn_acrobot": "0.1*env",
-    "dqn_pendulum": "0.1*env",
-    "sac_pendulum": "0.1*env",
-    "sac_mountain_car": "0.1*env",
-    "ppo_cartpole": "env+pole_potential",
-}
+# The env's reward alone or, where a recipe has that already, an engineered one.
+OTHER_REWARD = dict.fromkeys(TUNED.split()[:6], "env") | {"ppo_cartpole": "env+pole_potential"}
 VERDICTS = [  # what is run, its threshold, and how many seeds it trains at once
     ("dqn_pendulum", -170, 1),
     ("dqn Pendulum-v1", -170, 1),
     ("dqn MountainCar-v0", -110, 48),
     ("dqn Acrobot-v1", -100, 48),
     ("dqn CartPole-v1", 475, 48),
-]
-DEFAULTS = [
-    *(
-        f"{a} {env}"
-        for a in ("dqn", "ppo")
-        for env in ("CartPole-v1", "Acrobot-v1", "FrozenLake-v1")
-    ),
-    *("dqn LunarLander-v3", "ppo LunarLander-v3 --total_steps 300000"),
-    *(
-        f"{a} {env} --total_steps 20000"
-        for a in ("sac", "td3")
-        for env in ("Pendulum-v1", "InvertedPendulum-v5")
-    ),
 ]
 
 
@@ -143,13 +123,11 @@ SECTIONS = {
     ],
     "alone": [
         (solving, name, f"--seeds 16 --reward {r} --compile true")
-        for name, own in OTHER_REWARD.items()
-        for r in [own, *["env"] * (own == "0.1*env")]
+        for name, r in OTHER_REWARD.items()
     ],
     "verdicts": [(verdicts, *row) for row in VERDICTS],
     "timed": [(timed, name, 10 if name == "dqn_pendulum" else 3) for name in TUNED.split()[:5]],
     "sources": [(lecture,), *((article, t, r) for t, own in ARTICLE.items() for r in (own, "env"))],
-    "defaults": [(solving, what, f"--config {os.devnull} --seeds 4") for what in DEFAULTS],
 }
 
 if __name__ == "__main__":

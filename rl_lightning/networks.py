@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +56,12 @@ def _linear(inputs: int, outputs: int, init: Init, gain: float) -> nn.Linear:
     if init != "torch":
         nn.init.zeros_(layer.bias)
     return layer
+
+
+def followed_by(network: nn.Module, head: nn.Module) -> nn.Sequential:
+    """A plain stack of layers stays one, so that `[0]` is still its first layer."""
+    is_plain = type(network) is nn.Sequential and "forward" not in vars(network)
+    return nn.Sequential(*(cast(nn.Sequential, network) if is_plain else [network]), head)
 
 
 def target_copy(network: M) -> M:

@@ -19,8 +19,10 @@ SMALL = {"hidden_sizes": [16], "eval_every": 0, "compile": False}
 REPLAY = SMALL | {"learning_starts": 32, "batch_size": 16, "updates_per_block": 4}
 ROLLOUT = SMALL | {"num_envs": 2, "rollout_steps": 16}
 
+PLAIN = {"layer_norm": False, "dueling": False}  # so that `q[2]` gives the Q-values
+
 EVERY_ALGORITHM = {
-    "DQN": (DQN, "CartPole-v1", REPLAY | {"target_sync": 50, "epsilon_steps": 200}),
+    "DQN": (DQN, "CartPole-v1", REPLAY | PLAIN | {"target_sync": 50, "epsilon_steps": 200}),
     "QRDQN": (
         QRDQN,
         "Pendulum-v1",
@@ -48,9 +50,13 @@ def fit(agent, *callbacks, resume=None, **options):
     return agent
 
 
-def gap(first, second):
+def gap(first, second, learnt_only=False):
     """The largest difference between two agents' weights; relative, for those above 1."""
-    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    played = tuple(first.equipment) if learnt_only else ()
+    own = (
+        [x for k, x in a.state_dict().items() if not k.startswith(played)] for a in (first, second)
+    )
+    pairs = zip(*own, strict=True)
     return float(
         torch.stack([((a - b).abs() / a.abs().clamp(min=1)).max() for a, b in pairs]).max()
     )

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import huber_loss, mse_loss
 
 from rl_lightning.core.off_policy import OffPolicy
 from rl_lightning.core.settings import Count, Fraction, Natural, Rate, Within
 from rl_lightning.envs import actions
 from rl_lightning.functional import exponential_schedule, linear_schedule, take, td_target
-from rl_lightning.networks import Dueling, polyak, target_copy
+from rl_lightning.networks import Activation, Dueling, followed_by, polyak, target_copy
 from rl_lightning.training.learner import Periodic
 from rl_lightning.types import Batch, EnvLike, Loss
 
@@ -28,7 +28,7 @@ class DQN(OffPolicy):
         *,
         action_bins: Annotated[int, Within("a whole number, 2 or more", 2)] | None = None,
         double: bool = True,
-        dueling: bool = False,
+        dueling: Literal["auto"] | bool = "auto",
         n_step: Count = 3,
         error: Literal["huber", "squared"] = "squared",
         target_sync: Natural = 100,
@@ -38,6 +38,8 @@ class DQN(OffPolicy):
         epsilon_steps: Literal["auto"] | Count = "auto",
         epsilon_decay: Rate | None = None,
         epsilon_delay: Natural = 0,
+        batch_size: Count = 128,
+        activation: Activation = "silu",
         hidden_sizes: Sequence[Count] = (128, 128),
         layer_norm: bool = True,
         **kwargs: Any,
@@ -46,21 +48,24 @@ class DQN(OffPolicy):
         Args:
             action_bins: Cut each dimension of a Box into this many actions, end points included.
             double: Choose the next action with the online network (van Hasselt et al. 2016).
-            dueling: Learn a state's value and its actions' advantages apart (Wang et al. 2016).
+            dueling: Learn a state's value and its actions' advantages apart (Wang et al. 2016);
+                "auto" does unless you give a `network`.
             error: The penalty on the TD error.
             target_sync: Env steps between syncs of the target network; 0 is the same as none.
             tau: How far the target network moves at a sync; 1 copies.
             epsilon_start: The chance of a random action at first.
             epsilon_end: The chance of a random action in the end.
-            epsilon_steps: Env steps over which epsilon falls linearly; "auto" is a 25th of the
-                budget, or 2,500 if that is more.
+            epsilon_steps: Env steps over which epsilon falls linearly; "auto" is a 50th of the
+                budget, or 2,000 if that is more.
             epsilon_decay: Multiply epsilon by this at each step, in place of a linear fall.
             epsilon_delay: Env steps before epsilon begins to fall.
         """
-        network = {"hidden_sizes": hidden_sizes, "layer_norm": layer_norm}
-        super().__init__(env, n_step=n_step, **network, **kwargs)
+        kwargs |= {"hidden_sizes": hidden_sizes, "activation": activation, "layer_norm": layer_norm}
+        super().__init__(env, n_step=n_step, batch_size=batch_size, **kwargs)
+        if dueling == "auto":
+            dueling = kwargs.get("network") is None
         if epsilon_steps == "auto":
-            epsilon_steps = max(self.budget // 25, 2_500)
+            epsilon_steps = max(self.budget // 50, 2_000)
         self.action_bins, self.double_q, self.dueling = action_bins, double, dueling
         self.error, self.target_sync, self.tau = error, target_sync, tau
         self.add_schedule(
@@ -77,7 +82,7 @@ class DQN(OffPolicy):
     def build_networks(self) -> None:
         self.q = self.mlp(self.obs_size, self.num_actions + self.dueling)
         if self.dueling:
-            self.q = nn.Sequential(self.q, Dueling())
+            self.q = followed_by(self.q, Dueling())
         self.q_target = target_copy(self.q)
 
     def q_values(self, obs: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ class SAC(TwinCritic):
         self,
         env: EnvLike,
         *,
-        initial_alpha: Positive = 0.01,
+        initial_alpha: Positive = 0.1,
         target_entropy: Number | None = None,
         **kwargs: Any,
     ) -> None:

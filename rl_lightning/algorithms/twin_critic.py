@@ -9,7 +9,7 @@ from rl_lightning.core.off_policy import OffPolicy
 from rl_lightning.core.settings import Count, Natural, Rate
 from rl_lightning.envs import actions
 from rl_lightning.functional import td_target
-from rl_lightning.networks import Activation, TwinCritics, polyak, target_copy
+from rl_lightning.networks import TwinCritics, polyak, target_copy
 from rl_lightning.types import Batch, EnvLike, Loss
 
 
@@ -24,7 +24,6 @@ class TwinCritic(OffPolicy):
         batch_size: Count = 128,
         n_step: Count = 2,
         learning_starts: Literal["auto"] | Natural = "auto",
-        activation: Activation = "silu",
         layer_norm: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -37,7 +36,6 @@ class TwinCritic(OffPolicy):
             batch_size=batch_size,
             n_step=n_step,
             learning_starts=learning_starts,
-            activation=activation,
             layer_norm=layer_norm,
             **kwargs,
         )

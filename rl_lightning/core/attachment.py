@@ -16,7 +16,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from rl_lightning.core import assignments, checkpoint, saving, trainer_options
+from rl_lightning.core import assignments, checkpoint, formats, saving, trainer_options
 from rl_lightning.core.checkpoint import SafeCheckpointIO
 from rl_lightning.core.fingerprint import constant
 from rl_lightning.core.stored import readable
@@ -102,6 +102,7 @@ class Attachment(Callback):
             saving.prepare_to_resume(saved, agent)
             self.saved = saved["training"]
         checkpoint.require_class(saved, type(agent))
+        formats.match_names(contents, saved, agent.state_dict())
         saving.go_on_from(saved, agent, but=checkpoint.MAY_CHANGE)
         hook(contents)
 

@@ -1,6 +1,6 @@
 """The versions of the stored formats, and how an older file becomes one of today's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -22,6 +22,7 @@ RETUNED = {
     *("obs_scale", "obs_centre", "lr_decay_steps", "hidden_sizes", "layer_norm", "activation"),
     *("gamma", "gae_lambda", "entropy_weight", "error", "target_sync", "epsilon_steps", "tau"),
     *("batch_size", "n_step", "learning_starts", "initial_alpha", "exploration_noise"),
+    *("dueling", "eval_every"),
 }
 """Those whose defaults have changed since. Format 1 doesn't say which were chosen."""
 
@@ -134,6 +135,17 @@ def _upgrade_replay(
             columns[name].round_().clamp_(0, 255)
     columns |= {"last": last, "reward": torch.full(last.shape, np.nan)}  # the env's wasn't kept
     replay["steps"] = [[{k: x[seed] for k, x in columns.items()}] for seed in range(len(rows))]
+
+
+def match_names(contents: dict[str, Any], saved: dict[str, Any], built: Collection[str]) -> None:
+    """In place. Format 1 had a dueling network's layers one level down, as `q.0.2.weight`."""
+    found = [contents["state_dict"], saved.get("training", {}).get("best", {}).get("weights", {})]
+    for key, state in contents.get("callbacks", {}).items():
+        found += [x for *_, x in state["snapshots"]] if key.startswith("RecordGif") else []
+    for weights in found:
+        for name in [name for name in weights if name not in built]:
+            if (flat := name.replace(".0.", ".", 1)) in built and flat not in weights:
+                weights[flat] = weights.pop(name)
 
 
 def completed(

@@ -41,7 +41,7 @@ class OffPolicy(Algorithm):
         prioritized: bool = False,
         priority_alpha: Fraction = 0.6,
         priority_beta_steps: Count = 100_000,
-        eval_every: Natural = 2_000,
+        eval_every: Literal["auto"] | Natural = "auto",
         **kwargs: Any,
     ) -> None:
         """
@@ -49,7 +49,7 @@ class OffPolicy(Algorithm):
             batch_size: Transitions in each update.
             buffer_size: Transitions that each seed's replay buffer holds.
             learning_starts: Env steps before the first update; "auto" is a 20th of the budget,
-                from 500 to 2,500.
+                from 500 to 5,000.
             steps_per_block: Env steps between bouts of updates, over all num_envs; about 32.
             updates_per_block: Updates in each bout; one for each step by default.
             n_step: Steps of real reward in each target.
@@ -57,11 +57,15 @@ class OffPolicy(Algorithm):
             prioritized: Replay transitions with large errors more often.
             priority_alpha: How much more: 0 is uniform, 1 is in proportion to the error.
             priority_beta_steps: Env steps over which the correction for that grows from 0.4 to 1.
+            eval_every: Env steps between greedy evaluations; 0 for never. "auto" is twice the
+                time limit, or 1,000 if that is more.
         """
-        super().__init__(env, eval_every=eval_every, **kwargs)
+        super().__init__(env, **kwargs)
+        usual = max(2 * self.task.time_limit, 1_000)
+        self.eval_every = usual if eval_every == "auto" else eval_every
         self.batch_size, self.buffer_size, self.n_step = batch_size, buffer_size, n_step
         if learning_starts == "auto":
-            learning_starts = min(max(self.budget // 20, 500), 2_500)
+            learning_starts = min(max(self.budget // 20, 500), 5_000)
         self.learning_starts, self.hold_steps = learning_starts, hold_steps
         self.steps_per_block = steps_per_block or math.ceil(32 / self.num_envs) * self.num_envs
         self.updates_per_block = updates_per_block or self.steps_per_block

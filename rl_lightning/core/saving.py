@@ -40,6 +40,7 @@ def agent_in(contents: dict[str, Any], cls: Any, given: dict[str, Any]) -> Any:
     )
     agent = cls.on_task(*checkpoint.blueprint(saved, given), **identity, defaults=defaults)
     cls.on_load_checkpoint(agent, contents)
+    formats.match_names(contents, saved, agent.state_dict())
     weights = contents["state_dict"]
     for part, names in agent.equipment.items():
         if changes(saved["settings"], {k: plain(given[k]) for k in given.keys() & names}):

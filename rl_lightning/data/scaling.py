@@ -21,7 +21,6 @@ Steps = TypeVar("Steps", Batch, Rollout)
 CLIP = 10.0  # scaled observations lie within this
 REWARD = 0.1  # so values are up to about 10, which a new network soon reaches
 RARE = 3.0  # the scaled size of a number that seldom moves, when it does
-FADE = 4.0  # a number that first moves at step n is heard in full from about n * (1 + 1 / FADE)
 MOST_MEASURED = 2**21  # numbers of each seed in a block; past that, steps are skipped
 
 
@@ -85,7 +84,8 @@ class Measured(Scaling):
 class Standardising(Measured):
     """Each number of an observation, by its mean and deviation.
 
-    One that has never moved is 0, and fades in once it does, as its weights are still untrained.
+    One that has never moved is 0, and fades in once it does, as its weights are still untrained:
+    if that is at step n, it is heard in full from about step e * n.
     One-hot and binary numbers, which are not `free`, stay as they are.
     """
 
@@ -116,7 +116,7 @@ class Standardising(Measured):
         variance = m2 - square
         fourth = m4 - 4 * mean * m3 + square * (6 * m2 - 3 * square)
         moves = self._set_scale(variance, variance, fourth)
-        self.heard.copy_((self.heard + moves * FADE * (1 - before / self.count)).clamp(max=1))
+        self.heard.copy_((self.heard + moves * (1 - before / self.count)).clamp(max=1))
         if self.centring:
             self.centre.copy_(self.origin + mean)
 

@@ -8,7 +8,8 @@ from rl_lightning.recipes.recipe import Recipe as Recipe
 
 # On a tensor env, a hundred episodes of evaluation cost little more than ten.
 _EARLY = {"learning_starts": 100, "steps_per_block": 25, "eval_every": 500, "eval_episodes": 100}
-_DQN = _EARLY | {"hidden_sizes": [64, 64], "lr": 2e-3, "target_sync": 25, "epsilon_steps": 1_000}
+_SMALL = _EARLY | {"batch_size": 64, "activation": "relu"}
+_DQN = _SMALL | {"hidden_sizes": [64, 64], "lr": 2e-3, "target_sync": 25, "epsilon_steps": 1_000}
 _PENDULUM = {"reward": "env + pendulum_potential + 0.02*swing_up", "gamma": 0.98}
 
 REINFORCE_CARTPOLE = Recipe(  # the lecture's settings, untuned
@@ -30,22 +31,25 @@ REINFORCE_CARTPOLE = Recipe(  # the lecture's settings, untuned
 DQN_CARTPOLE = Recipe(
     DQN,
     "CartPole-v1",
-    _DQN | {"reward": "env + pole_potential", "total_steps": 20_000, "epsilon_steps": 500},
+    _DQN
+    | {"reward": "env + pole_potential", "total_steps": 20_000, "epsilon_steps": 500}
+    | {"dueling": False, "hold_steps": 1},
     {"expected_steps": 2_000},
     with_other_rewards={"epsilon_steps": 3_000},  # with no potential to guide it, it must explore
 )
 DQN_MOUNTAIN_CAR = Recipe(
     DQN,
     "MountainCar-v0",
-    _DQN | {"reward": "env + car_potential", "total_steps": 30_000, "target_sync": 50},
+    _DQN
+    | {"reward": "env + car_potential", "total_steps": 30_000, "target_sync": 50, "dueling": False},
     {"expected_steps": 6_000},
 )
 DQN_ACROBOT = Recipe(
     DQN,
     "Acrobot-v1",
-    _EARLY
-    | {"reward": "env + acrobot_potential", "gamma": 0.98, "n_step": 2, "dueling": True}
-    | {"epsilon_steps": 2_000, "epsilon_end": 0.01},
+    _SMALL
+    | {"reward": "env + acrobot_potential", "gamma": 0.98, "n_step": 2}
+    | {"epsilon_end": 0.01},
     {"expected_steps": 6_000},
 )
 DQN_PENDULUM = Recipe(
@@ -53,7 +57,8 @@ DQN_PENDULUM = Recipe(
     "Pendulum-v1",
     _DQN
     | _PENDULUM
-    | {"total_steps": 50_000, "action_bins": 5, "dueling": True, "lr": 3e-3, "n_step": 2},
+    | {"total_steps": 50_000, "action_bins": 5, "lr": 3e-3, "n_step": 2}
+    | {"epsilon_end": 0.1, "hold_steps": 1},
     {"expected_steps": 3_000},
 )
 PPO_CARTPOLE = Recipe(
@@ -76,7 +81,8 @@ SAC_PENDULUM = Recipe(
     _EARLY
     | _PENDULUM
     | {"total_steps": 20_000, "lr": 2e-3, "tau": 0.05, "batch_size": 64}
-    | {"updates_per_block": 75, "learning_starts": 400},
+    | {"updates_per_block": 75, "learning_starts": 400, "n_step": 1, "hold_steps": 1}
+    | {"initial_alpha": 0.3},
     {"expected_steps": 1_500},
 )
 SAC_MOUNTAIN_CAR = Recipe(
@@ -84,7 +90,7 @@ SAC_MOUNTAIN_CAR = Recipe(
     "MountainCarContinuous-v0",
     _EARLY
     | {"reward": "env + car_potential", "total_steps": 15_000, "gamma": 0.999}
-    | {"tau": 0.03, "n_step": 3, "batch_size": 64},
+    | {"tau": 0.03, "n_step": 3, "batch_size": 64, "initial_alpha": 0.01},
     {"expected_steps": 2_000},
     with_other_rewards={"learning_starts": 2_500},  # random play must find the flag
 )

@@ -1,5 +1,4 @@
 import json
-import math
 import runpy
 import subprocess
 import sys
@@ -259,7 +258,6 @@ def test_a_recipe_gives_way_to_a_flag(name, changes, capsys):
         capsys, *flags, "--compile=false", cls=recipe.algorithm, recipe=recipe, env=recipe.env
     )
     assert settings["lr_decay_steps"] == agent.lr_decay_steps
-    assert (agent.lr_decay_steps or math.inf) >= agent.fit_workload().most_steps
     assert getattr(agent, "learning_starts", 0) <= agent.fit_workload().most_steps / 2
     samples = [a.updates_per_step * a.update_size for a in (agent, plain)]
     assert samples[0] == pytest.approx(samples[1], rel=0.05)

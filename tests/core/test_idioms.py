@@ -270,7 +270,7 @@ def test_hooks_that_dont_call_super_lose_nothing():
     hooks["configure_callbacks"] = lambda self: [EpisodesCsv()]
     fit(agent := subclass(**hooks), max_steps=2).trainer.save_checkpoint("a")
     resumed = fit(type(agent)("CartPole-v1", **REPLAY | SHORT), resume="a")
-    assert gap(resumed, fit(make("DQN", target_sync=100, epsilon_steps="auto", **SHORT))) == 0
+    assert gap(resumed, fit(DQN("CartPole-v1", **REPLAY | SHORT))) == 0
     assert resumed.mine == type(agent).load_from_checkpoint("a").mine == 7
     assert Path("episodes.csv").exists()
 

@@ -71,8 +71,8 @@ def test_numbers_come_out_standard_whatever_their_bounds_and_offset():
 def test_a_constant_is_0_and_fades_in_once_it_moves():
     module, moved = shown(standardising(), np.full((10_000, 1), 0.1)), torch.tensor([[7e5]])
     assert module(torch.tensor([[0.1]])) == module(moved) == 0
-    heard = [shown(module, moved.expand(50, 1))(moved).item() for _ in range(100)]
-    assert np.abs(np.diff([0, *heard])).max() < 0.1 and heard[-1] == pytest.approx(2**0.5)
+    heard = [shown(module, moved.expand(50, 1))(moved).item() for _ in range(400)]
+    assert np.abs(np.diff([0, *heard])).max() < 0.1 and heard[-1] == pytest.approx(0.5**0.5)
 
 
 def test_a_rare_flag_is_of_ordinary_size_and_a_glitch_changes_little():

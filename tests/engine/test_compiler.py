@@ -63,8 +63,14 @@ def test_a_function_that_fails_to_compile_is_an_error_only_if_compile_is_true(mo
     monkeypatch.setattr(inductor, "compile_graph", fail)
     with pytest.raises(UsageError, match="for acting.*no lowering for this"):
         fit(make("DQN", compile=True, **SHORT))
-    agent = fit(make("DQN", compile="auto", total_steps=10**7, tensor_env=True), max_steps=5)
-    assert gap(agent, fit(make("DQN", **SHORT))) < 1e-6 and caplog.text.count("no lowering") == 1
+    agent = fit(
+        make("DQN", compile="auto", total_steps=10**7, tensor_env=True, lr_decay_steps=None),
+        max_steps=5,
+    )
+    assert (
+        gap(agent, fit(make("DQN", lr_decay_steps=None, **SHORT))) < 1e-6
+        and caplog.text.count("no lowering") == 1
+    )
 
 
 @pytest.mark.parametrize("fault", ["does nothing", "keeps its first results", "is wrong"])

@@ -66,7 +66,7 @@ def test_a_compiled_learning_rate_of_zero_moves_nothing():
         return make("DQN", lr_decay_steps=64, compile=True, **SHORT | more)
 
     late, early = fit(build(target_sync=999)), fit(build(target_sync=999, total_steps=64))
-    assert gap(late, early) == 0 and not late.session.engine.refused
+    assert gap(late, early, learnt_only=True) == 0 and not late.session.engine.refused
 
 
 @needs_compiler
@@ -151,7 +151,7 @@ def test_a_population_equals_separate_agents_fed_the_same_data(name, monkeypatch
         for block, start, end in blocks:
             own = map_tensors(lambda x, i=i: x[:, i : i + 1], block)
             alone.session.learner.learn(own, start, end)
-        assert gap(alone, together.member(i)) < CLOSE
+        assert gap(alone, together.member(i), learnt_only=True) < CLOSE
 
 
 @pytest.mark.parametrize("compile", [False, True])

@@ -411,7 +411,7 @@ CHANGES = {
     "a layer": lambda agent: agent.q.__setitem__(1, nn.Tanh()),
     "a method": lambda agent: setattr(agent, "next_value", lambda batch: 9 + batch.reward),
     "a forward": lambda agent: setattr(agent.q[1], "forward", torch.sin),
-    "a buffer": lambda agent: setattr(agent.obs_scaling, "scale", torch.full([4], 0.01)),
+    "a buffer": lambda agent: setattr(agent.obs_scaling, "scale", torch.full([1, 4], 0.01)),
     "a class": lambda agent: setattr(
         agent, "__class__", type("Other", (DQN,), {"next_value": lambda _, batch: 9 + batch.reward})
     ),

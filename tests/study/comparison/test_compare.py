@@ -131,7 +131,7 @@ def test_a_process_that_dies_costs_only_its_own_arm():
 def test_every_arm_has_the_class_defaults_and_the_same_base():
     plain, shaped = (arm.settings for arm in Design("Pendulum-v1", ["env", "swing_up"]).arms)
     assert {name for name in plain if plain[name] != shaped[name]} == {"reward", "seed"}
-    assert (plain["action_bins"], plain["eval_every"], plain["epsilon_steps"]) == (5, 1200, 10_000)
+    assert (plain["action_bins"], plain["eval_every"], plain["epsilon_steps"]) == (5, 1200, "auto")
 
 
 @pytest.mark.parametrize(
