@@ -84,9 +84,8 @@ class Measured(Scaling):
 class Standardising(Measured):
     """Each number of an observation, by its mean and deviation.
 
-    One that has never moved is 0, and fades in once it does, as its weights are still untrained:
-    if that is at step n, it is heard in full from about step e * n.
-    One-hot and binary numbers, which are not `free`, stay as they are.
+    One that has never moved is 0. Its weights are untrained, so if it first moves at step n, it
+    fades in until about step e * n. One-hot and binary numbers are not `free`: they pass as given.
     """
 
     free: Tensor

@@ -125,7 +125,11 @@ class Rates:
         return {"lr": self.groups[0]["lr"]} if self.schedulers or self.decay_steps else {}
 
     def state_dict(self) -> dict[str, Any]:
-        decay = {"asked": self.asked, "decay_steps": self.decay_steps, "budget": self.budget}
+        decay: dict[str, Any] = {
+            "asked": self.asked,
+            "decay_steps": self.decay_steps,
+            "budget": self.budget,
+        }
         decay["final_factor"] = self.final_factor
         return decay | {"schedulers": [scheduler.state_dict() for scheduler in self.schedulers]}
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import After, fit, gap, make, scripted
+from support import PLAIN, After, fit, gap, make, scripted
 
 from rl_lightning import DQN, load, main
 from rl_lightning.callbacks import Checkpoints, StopWhenSolved
@@ -159,7 +159,7 @@ def test_a_run_reports_its_last_policy_beside_its_best(capsys):
         "--total_steps 96 --eval_every 32 --learning_starts 999 --hidden_sizes [4] --media false"
     )
     swaps = [After(1, choose(1)), After(2, choose(0))]
-    main(DQN, env=BANDIT, callbacks=swaps, argv=flags.split())
+    main(DQN, env=BANDIT, callbacks=swaps, argv=flags.split(), **PLAIN)
     assert "best return 1.0, last 0.0" in capsys.readouterr().out
     summary = json.loads(next(Path().rglob("summary.json")).read_text())
     assert (summary["eval_return"], summary["last_return"]) == ([1], [0])
