@@ -24,7 +24,7 @@ class PPO(A2C):
         num_envs: Count = 8,
         rollout_steps: Count = 128,
         epochs: Count = 10,
-        minibatches: Count = 4,
+        minibatches: Count = 8,
         eval_every: Natural = 10_000,
         **kwargs: Any,
     ) -> None:

@@ -22,6 +22,7 @@ class SAC(TwinCritic):
         *,
         initial_alpha: Positive = 0.1,
         target_entropy: Number | None = None,
+        lr: Positive = 2e-3,
         **kwargs: Any,
     ) -> None:
         """
@@ -29,7 +30,7 @@ class SAC(TwinCritic):
             initial_alpha: The temperature at first.
             target_entropy: The entropy to hold; by default -0.5 for each action dimension.
         """
-        super().__init__(env, **kwargs)
+        super().__init__(env, lr=lr, **kwargs)
         self.initial_alpha, self.target_entropy = initial_alpha, target_entropy
 
     def build_networks(self) -> None:

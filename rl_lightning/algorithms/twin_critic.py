@@ -1,5 +1,6 @@
 """What SAC and TD3 share: clipped double Q-learning (Fujimoto et al. 2018, section 4.2)."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ from rl_lightning.core.off_policy import OffPolicy
 from rl_lightning.core.settings import Count, Natural, Rate
 from rl_lightning.envs import actions
 from rl_lightning.functional import td_target
-from rl_lightning.networks import TwinCritics, polyak, target_copy
+from rl_lightning.networks import Activation, TwinCritics, polyak, target_copy
 from rl_lightning.types import Batch, EnvLike, Loss
 
 
@@ -24,6 +25,8 @@ class TwinCritic(OffPolicy):
         batch_size: Count = 128,
         n_step: Count = 2,
         learning_starts: Literal["auto"] | Natural = "auto",
+        hidden_sizes: Sequence[Count] = (128, 128),
+        activation: Activation = "silu",
         layer_norm: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -36,6 +39,8 @@ class TwinCritic(OffPolicy):
             batch_size=batch_size,
             n_step=n_step,
             learning_starts=learning_starts,
+            hidden_sizes=hidden_sizes,
+            activation=activation,
             layer_norm=layer_norm,
             **kwargs,
         )

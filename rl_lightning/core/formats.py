@@ -22,7 +22,7 @@ RETUNED = {
     *("obs_scale", "obs_centre", "lr_decay_steps", "hidden_sizes", "layer_norm", "activation"),
     *("gamma", "gae_lambda", "entropy_weight", "error", "target_sync", "epsilon_steps", "tau"),
     *("batch_size", "n_step", "learning_starts", "initial_alpha", "exploration_noise"),
-    *("dueling", "eval_every"),
+    *("dueling", "eval_every", "lr", "minibatches"),
 }
 """Those whose defaults have changed since. Format 1 doesn't say which were chosen."""
 

@@ -49,7 +49,7 @@ class OffPolicy(Algorithm):
             batch_size: Transitions in each update.
             buffer_size: Transitions that each seed's replay buffer holds.
             learning_starts: Env steps before the first update; "auto" is a 20th of the budget,
-                from 500 to 5,000.
+                from 500 to 2,500.
             steps_per_block: Env steps between bouts of updates, over all num_envs; about 32.
             updates_per_block: Updates in each bout; one for each step by default.
             n_step: Steps of real reward in each target.
@@ -65,7 +65,7 @@ class OffPolicy(Algorithm):
         self.eval_every = usual if eval_every == "auto" else eval_every
         self.batch_size, self.buffer_size, self.n_step = batch_size, buffer_size, n_step
         if learning_starts == "auto":
-            learning_starts = min(max(self.budget // 20, 500), 5_000)
+            learning_starts = min(max(self.budget // 20, 500), 2_500)
         self.learning_starts, self.hold_steps = learning_starts, hold_steps
         self.steps_per_block = steps_per_block or math.ceil(32 / self.num_envs) * self.num_envs
         self.updates_per_block = updates_per_block or self.steps_per_block

@@ -8,8 +8,9 @@ from rl_lightning.recipes.recipe import Recipe as Recipe
 
 # On a tensor env, a hundred episodes of evaluation cost little more than ten.
 _EARLY = {"learning_starts": 100, "steps_per_block": 25, "eval_every": 500, "eval_episodes": 100}
-_SMALL = _EARLY | {"batch_size": 64, "activation": "relu"}
-_DQN = _SMALL | {"hidden_sizes": [64, 64], "lr": 2e-3, "target_sync": 25, "epsilon_steps": 1_000}
+_LIGHT = _EARLY | {"batch_size": 64, "activation": "relu"}
+_SMALL = _LIGHT | {"hidden_sizes": [64, 64]}
+_DQN = _SMALL | {"lr": 2e-3, "target_sync": 25, "epsilon_steps": 1_000}
 _PENDULUM = {"reward": "env + pendulum_potential + 0.02*swing_up", "gamma": 0.98}
 
 REINFORCE_CARTPOLE = Recipe(  # the lecture's settings, untuned
@@ -47,7 +48,7 @@ DQN_MOUNTAIN_CAR = Recipe(
 DQN_ACROBOT = Recipe(
     DQN,
     "Acrobot-v1",
-    _SMALL
+    _LIGHT
     | {"reward": "env + acrobot_potential", "gamma": 0.98, "n_step": 2}
     | {"epsilon_end": 0.01},
     {"expected_steps": 6_000},
@@ -71,26 +72,25 @@ PPO_CARTPOLE = Recipe(
 PPO_LUNAR_LANDER = Recipe(
     PPO,
     "LunarLander-v3",
-    {"total_steps": 1_000_000, "num_envs": 16, "rollout_steps": 256, "minibatches": 8}
+    {"total_steps": 1_000_000, "num_envs": 16, "rollout_steps": 256}
     | {"eval_every": 40_960, "eval_episodes": 20},
     {"expected_steps": 300_000},
 )
 SAC_PENDULUM = Recipe(
     SAC,
     "Pendulum-v1",
-    _EARLY
+    _SMALL
     | _PENDULUM
-    | {"total_steps": 20_000, "lr": 2e-3, "tau": 0.05, "batch_size": 64}
-    | {"updates_per_block": 75, "learning_starts": 400, "n_step": 1, "hold_steps": 1}
-    | {"initial_alpha": 0.3},
+    | {"total_steps": 20_000, "tau": 0.05, "initial_alpha": 0.3}
+    | {"updates_per_block": 75, "learning_starts": 400, "n_step": 1, "hold_steps": 1},
     {"expected_steps": 1_500},
 )
 SAC_MOUNTAIN_CAR = Recipe(
     SAC,
     "MountainCarContinuous-v0",
-    _EARLY
+    _SMALL
     | {"reward": "env + car_potential", "total_steps": 15_000, "gamma": 0.999}
-    | {"tau": 0.03, "n_step": 3, "batch_size": 64, "initial_alpha": 0.01},
+    | {"tau": 0.03, "n_step": 3, "initial_alpha": 0.01},
     {"expected_steps": 2_000},
     with_other_rewards={"learning_starts": 2_500},  # random play must find the flag
 )
