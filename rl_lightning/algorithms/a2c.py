@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, flatdim
 from torch import Tensor
 
 from rl_lightning.core.on_policy import OnPolicy
@@ -30,7 +30,7 @@ class A2C(OnPolicy):
         gae_lambda: Fraction = 0.95,
         value_weight: NonNegative = 0.5,
         entropy_weight: Literal["auto"] | NonNegative = "auto",
-        initial_std: Positive = 0.6,
+        initial_std: Literal["auto"] | Positive = "auto",
         normalize_value: bool = True,
         num_envs: Count = 16,
         rollout_steps: Count = 8,
@@ -45,7 +45,8 @@ class A2C(OnPolicy):
             value_weight: The weight of the critic's squared error.
             entropy_weight: The bonus for keeping the policy random; "auto" is 0.01 for a choice
                 and 0 for Box actions, whose noise it would keep from shrinking.
-            initial_std: The deviation of Box actions at first, where the bounds are -1 and 1.
+            initial_std: The deviation of Box actions at first, where the bounds are -1 and 1;
+                "auto" makes the noise 1 long over all dimensions.
             normalize_value: Have the critic work in units of the recent returns' deviation.
         """
         super().__init__(
@@ -59,6 +60,8 @@ class A2C(OnPolicy):
         )
         if entropy_weight == "auto":
             entropy_weight = 0.0 if isinstance(self.task.action_space, Box) else 0.01
+        if initial_std == "auto":
+            initial_std = flatdim(self.task.action_space) ** -0.5
         self.gae_lambda, self.normalize_value = gae_lambda, normalize_value
         self.value_weight, self.entropy_weight = value_weight, entropy_weight
         self.initial_std = initial_std
