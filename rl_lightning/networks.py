@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,8 +23,6 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "tanh": nn.Tanh,
     "silu": nn.SiLU,
 }
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def mlp(
@@ -64,12 +62,12 @@ def followed_by(network: nn.Module, head: nn.Module) -> nn.Sequential:
     return nn.Sequential(*(cast(nn.Sequential, network) if is_plain else [network]), head)
 
 
-def target_copy(network: M) -> M:
+def target_copy[M: nn.Module](network: M) -> M:
     """A copy that gradients never move, in eval mode."""
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-def on_batches(network: M) -> M:
+def on_batches[M: nn.Module](network: M) -> M:
     """The same network, which takes any leading axes and yet only ever sees `[B, inputs]`."""
     network.forward = functools.partial(_on_batch, network.forward)
     return network

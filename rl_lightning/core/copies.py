@@ -7,7 +7,7 @@ import random
 from collections import deque
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +18,6 @@ from torch.optim import Optimizer
 
 from rl_lightning.engine.authors import is_users
 
-M = TypeVar("M", bound=nn.Module)
 HOLDERS = (nn.Module, Optimizer, Distribution, SimpleNamespace)  # libraries' that may hold weights
 
 
@@ -115,7 +114,7 @@ class Copier:
         return new
 
 
-def copy_of(
+def copy_of[M: nn.Module](
     module: M,
     state: dict[str, Any],
     shared: list[Any],

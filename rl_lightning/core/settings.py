@@ -14,15 +14,12 @@ import typing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from rl_lightning.core.stored import NotStored
 from rl_lightning.types import UsageError
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ def checked(
     return bound
 
 
-def checking(function: Callable[P, R]) -> Callable[P, R]:
+def checking[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """The same function, with its arguments checked as a constructor's are."""
 
     @functools.wraps(function)

@@ -6,7 +6,7 @@ those of several seeds broadcast too.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from torch import Tensor, nn
 
 from rl_lightning.envs import spaces
 from rl_lightning.types import Batch, Rollout, UsageError
-
-Steps = TypeVar("Steps", Batch, Rollout)
 
 CLIP = 10.0  # scaled observations lie within this
 REWARD = 0.1  # so values are up to about 10, which a new network soon reaches
@@ -141,7 +139,7 @@ class Units(NamedTuple):
         self.obs.measure(obs, valid)
         self.reward.measure(paid[..., None], valid)
 
-    def scaled(self, steps: Steps) -> Steps:
+    def scaled[Steps: (Batch, Rollout)](self, steps: Steps) -> Steps:
         """Of a `Batch` or a `Rollout` whose fields are `[..., S, B, ...]`."""
         reward = self.reward(steps.reward[..., None])[..., 0]
         obs, next_obs = self.obs(steps.obs), self.obs(steps.next_obs)
