@@ -36,7 +36,7 @@ def two_steps(agent, action):
     ],
 )
 def test_dqn_loss_on_paper(settings, loss):
-    agent = DQN("CartPole-v1", **{"error": "squared"} | settings)
+    agent = DQN("CartPole-v1", dueling=False, **{"error": "squared"} | settings)
     constant(agent.q, 2, 0)
     constant(agent.q_target, 5, 10)
     assert agent.loss(two_steps(agent, tensor([0, 0])))[0].item() == pytest.approx(loss)

@@ -39,7 +39,7 @@ def logged(model, name):
 
 def test_dqn():
     model, batch = filled(sb3.DQN, "CartPole-v1")
-    agent = DQN("CartPole-v1", double=False, error="huber", **NETWORK)
+    agent = DQN("CartPole-v1", double=False, dueling=False, error="huber", **NETWORK)
     copy_weights(model.policy.parameters(), agent.parameters())
     model.train(1, 200)
     assert batch.terminated.any() and agent.loss(batch)[0].item() == logged(model, "loss")
@@ -47,7 +47,7 @@ def test_dqn():
 
 def test_qrdqn():
     model, batch = filled(contrib.QRDQN, "CartPole-v1", policy_kwargs={"n_quantiles": 32})
-    agent = QRDQN("CartPole-v1", double=False, **NETWORK)
+    agent = QRDQN("CartPole-v1", double=False, dueling=False, **NETWORK)
     copy_weights(model.policy.parameters(), agent.parameters())
     model.train(1, 200)
     assert agent.loss(batch)[0].item() == logged(model, "loss")

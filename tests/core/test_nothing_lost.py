@@ -197,9 +197,9 @@ class Wide(gym.Env):
     def reset(self, *, seed=None, options=None): return np.ones(10_000, np.float32), {}
     def step(self, action): return np.ones(10_000, np.float32), 1.0, False, False, {}
 
-def build(steps):
+def build(steps):  # a recording holds all that one block makes, so its batch is small
     return DQN(Wide, max_episode_steps=300, hidden_sizes=[1], buffer_size=5_500, total_steps=steps,
-               learning_starts=10**6, updates_per_block=1, eval_every=0, compile=True)
+               learning_starts=10**6, updates_per_block=1, batch_size=8, eval_every=0, compile=True)
 
 def rise(work):
     status = lambda key: int(re.search(key + r":\s+(\d+)", open("/proc/self/status").read())[1])
