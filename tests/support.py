@@ -71,6 +71,20 @@ def both_ways(build, *callbacks):
     return traced
 
 
+def in_units(env_id, factors, reward_factor, taken):
+    class Converted(gym.Wrapper):
+        def reset(self, **options):
+            obs, info = self.env.reset(**options)
+            return obs * factors[: len(obs)], info
+
+        def step(self, action):
+            taken.append(np.array(action).tolist())
+            obs, reward, *rest = self.env.step(action)
+            return obs * factors[: len(obs)], reward * reward_factor, *rest
+
+    return lambda: Converted(gym.make(env_id))
+
+
 class After(Callback):
     """Calls `change(agent)` once, after so many blocks."""
 

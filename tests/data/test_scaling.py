@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from lightning import Callback
-from support import EVERY_ALGORITHM, fit, gap, make, scripted
+from support import EVERY_ALGORITHM, fit, gap, in_units, make, scripted
 
 from rl_lightning import DQN, PPO, load
 from rl_lightning.data import scaling
@@ -22,20 +22,6 @@ def shown(module, values, block=50):
     for part in torch.as_tensor(values).split(block):
         module.measure(part[:, None, None], None)
     return module
-
-
-def in_units(env_id, factors, reward_factor, taken):
-    class Converted(gym.Wrapper):
-        def reset(self, **options):
-            obs, info = self.env.reset(**options)
-            return obs * factors[: len(obs)], info
-
-        def step(self, action):
-            taken.append(np.array(action).tolist())
-            obs, reward, *rest = self.env.step(action)
-            return obs * factors[: len(obs)], reward * reward_factor, *rest
-
-    return lambda: Converted(gym.make(env_id))
 
 
 @pytest.mark.parametrize("seeds", [1, 2])

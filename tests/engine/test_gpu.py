@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
-from support import EVERY_ALGORITHM, fit, gap, make
+from support import EVERY_ALGORITHM, REPLAY, After, fit, gap, in_units, make
+
+from rl_lightning import DQN
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -20,6 +23,40 @@ def test_graphed_equals_eager(name, seeds):
     )
     assert not graphed.session.engine.refused
     assert gap(eager, graphed) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["DQN", "SAC", "PPO"])
+def test_units_change_no_action_of_a_graphed_run(name):
+    runs = []
+    for powers in (np.zeros(7), np.random.default_rng(0).integers(-20, 20, 7)):
+        taken, factors = [], np.float32(2.0**powers)
+        env = in_units(EVERY_ALGORITHM[name][1], factors, float(factors[-1]), taken)
+        agent = make(name, env=env, seeds=2, total_steps=192, max_episode_steps=30, compile=True)
+        assert not fit(agent, accelerator="gpu").session.engine.refused
+        runs.append(taken)
+    np.testing.assert_allclose(*runs, atol=1e-4)
+
+
+def test_a_draw_on_the_cpu_is_not_frozen_into_a_graph():
+    class Coin(DQN):
+        def act(self, obs, explore):
+            return self.q(obs).argmax(-1) * 0 + (torch.rand(()) < 0.5)
+
+    agent = Coin("CartPole-v1", total_steps=64, **REPLAY | {"compile": True})
+    assert "not on the GPU" in fit(agent, accelerator="gpu").session.engine.refused["acting"]
+
+
+def test_graphs_outlive_one_that_is_captured_again():
+    def change(agent):
+        agent.trainer.optimizers[0].param_groups[0]["betas"] = (0.8, 0.999)
+        torch.cuda.empty_cache()
+
+    settings = {"hidden_sizes": [32, 32], "total_steps": 320, "eval_every": 64}
+    eager, graphed = (
+        fit(make("DQN", compile=c, **settings), After(3, change), accelerator="gpu")
+        for c in (False, True)
+    )
+    assert not graphed.session.engine.refused and gap(eager, graphed) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["DQN", "QRDQN", "SAC", "PPO"])

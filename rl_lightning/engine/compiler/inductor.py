@@ -3,6 +3,7 @@
 Both lean on torch's private API. Where that has changed, they take a slower, public way.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -60,6 +61,10 @@ def compile_graph(
     options: dict[str, Any] = dict(OPTIONS)
     if on_cpu:  # the default number of threads too, but now it is in the cache's key
         options |= CPU_OPTIONS | {"cpp.threads": torch.get_num_threads()}
+    with contextlib.suppress(*RENAMED):
+        from rl_lightning.engine.compiler.draws import DrawsInOrder
+
+        options["post_grad_custom_post_pass"] = DrawsInOrder()
     known = set(torch._inductor.list_options())
     options = {name: value for name, value in options.items() if name in known}
     try:
