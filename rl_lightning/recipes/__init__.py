@@ -34,9 +34,10 @@ DQN_CARTPOLE = Recipe(
     "CartPole-v1",
     _DQN
     | {"reward": "env + pole_potential", "total_steps": 20_000, "epsilon_steps": 500}
-    | {"dueling": False, "hold_steps": 1},
+    | {"dueling": False, "hold_steps": 1, "n_step": 1, "activation": "tanh"},
     {"expected_steps": 2_000},
-    with_other_rewards={"epsilon_steps": 3_000},  # with no potential to guide it, it must explore
+    # With no potential to guide it, it must explore, and look further ahead.
+    with_other_rewards={"epsilon_steps": 3_000, "n_step": 3, "activation": "relu"},
 )
 DQN_MOUNTAIN_CAR = Recipe(
     DQN,
