@@ -1,6 +1,8 @@
 """Measure what docs/results.md reports, on seeds from 0. Recipes were tuned on seeds from 1000.
 
 python benchmarks/results.py [recipes] [alone] [timed] [verdicts] [sources]
+
+JOBS is how many run side by side, and FLAGS go to every run, as in FLAGS="--accelerator gpu".
 """
 
 import json
@@ -16,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+FLAGS = os.environ.get("FLAGS", "").split()
 FULL = "--stop_when_solved false"
 TUNED = "dqn_cartpole dqn_mountain_car dqn_acrobot dqn_pendulum sac_pendulum sac_mountain_car"
 TUNED += " ppo_cartpole ppo_lunar_lander"
@@ -37,7 +40,7 @@ def run(what, flags, rescore=0):
     command = [script] if script.exists() else ["-m", "rl_lightning", "train", *what.split()]
     with tempfile.TemporaryDirectory() as logs:
         start = time.perf_counter()
-        command = [sys.executable, *command, *flags.split(), "--log_dir", logs]
+        command = [sys.executable, *command, *flags.split(), *FLAGS, "--log_dir", logs]
         one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # runs go side by side
         subprocess.run(command, check=True, capture_output=True, cwd=EXPERIMENTS, env=one_thread)
         seconds, (folder,) = time.perf_counter() - start, Path(logs).glob("*/version_0")

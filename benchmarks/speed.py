@@ -95,7 +95,7 @@ def main():
             first, last = results[0][0], results[-1][0]
             compiling = f"[{first:.0f} s, {last:.0f} s]" if first else ""
             ratio = best[who] / best["ours"]
-            print(f"  {who:8}{best[who]:9.1f}{ratio:7.2f}x  {compiling}", flush=True)
+            print(f"  {who:8}{best[who]:9.4g}{ratio:7.2f}x  {compiling}", flush=True)
 
 
 if __name__ == "__main__":
