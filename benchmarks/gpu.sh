@@ -10,3 +10,4 @@ for script in experiments/{dqn,ppo,reinforce,sac}_*.py; do
   python "$script" --accelerator gpu --log_dir "$logs"
 done
 python benchmarks/speed.py --suite gpu
+python benchmarks/devices.py
