@@ -1,4 +1,4 @@
-"""Hiding what Lightning and torch say that no user of this product can act on."""
+"""Hiding what libraries say that no user of this product can act on."""
 
 import contextlib
 import logging
@@ -8,7 +8,10 @@ from typing import Any
 
 from lightning import Trainer
 
-NOISE = (".*LeafSpec", "GPU available but not used", ".*script_method", "TensorFloat32")
+NOISE = (
+    *(".*LeafSpec", "GPU available but not used", ".*script_method", "TensorFloat32"),
+    "np.append converted",  # NumPy 2.6, of Gymnasium's Acrobot
+)
 
 
 @contextlib.contextmanager

@@ -93,7 +93,8 @@ class DQN(OffPolicy):
         greedy = self.q_values(obs).argmax(-1)
         if not explore:
             return greedy
-        explores = torch.rand(greedy.shape, device=obs.device) < self.epsilon
+        paid = self.reward_scaling.heard  # 0 until the first reward: there is nothing to exploit
+        explores = paid * torch.rand(greedy.shape, device=obs.device) < self.epsilon
         random = self.held(torch.where(explores, torch.randint_like(greedy, self.num_actions), -1))
         return torch.where(random < 0, greedy, random)
 

@@ -98,18 +98,18 @@ class OffPolicy(Algorithm):
     def equip(self) -> dict[str, tuple[str, ...]]:
         column = self.actions.column
         form = (self.hold_steps, (self.num_envs, *column.shape), column.dtype)
-        self.held, self._held_warm_up = Hold(*form), Hold(*form)
+        self.held, self._held_warm_up = Hold(*form, self.obs_size), Hold(*form)
         return super().equip() | dict.fromkeys(
             ("held", "_held_warm_up"), ("hold_steps", "num_envs")
         )
 
     def behave(self, obs: Tensor) -> Tensor:
-        """Continuous actions are uniformly random until learning starts."""
-        with self.held.playing:
+        """Continuous actions are uniformly random until learning starts and a reward has come."""
+        with self.held.playing(obs):
             action = super().behave(obs)
         if "warming_up" in self.schedules:
             random = self._held_warm_up.draw(2 * torch.rand_like(action) - 1)
-            return torch.where(self.warming_up > 0, random, action)
+            return torch.where(self.warming_up >= self.reward_scaling.heard, random, action)
         return action
 
     def memory_needed(self) -> Memory:

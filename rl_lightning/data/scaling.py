@@ -27,6 +27,7 @@ class Scaling(nn.Module):
 
     centre: Tensor
     scale: Tensor
+    heard: Tensor  # from 0, for a number that has never moved, to 1
 
     def __init__(self, centre: Tensor, scale: Tensor) -> None:
         super().__init__()
@@ -88,7 +89,6 @@ class Standardising(Measured):
 
     free: Tensor
     origin: Tensor
-    heard: Tensor
 
     def __init__(self, centre: Tensor, free: Tensor, centring: bool) -> None:
         super().__init__(centre)
@@ -123,10 +123,11 @@ class RewardSize(Measured):
 
     def __init__(self) -> None:
         super().__init__(torch.zeros(1))
+        self.keep(heard=torch.zeros(()))
 
     def measure(self, values: Tensor, valid: Tensor | None) -> None:
         _, second, _, fourth = self._add(self._by_seed(values), valid)
-        self._set_scale(second / REWARD**2, second, fourth)
+        self.heard.copy_(self._set_scale(second / REWARD**2, second, fourth).view_as(self.heard))
 
 
 class Units(NamedTuple):
@@ -173,4 +174,6 @@ def of_observations(
 def of_rewards(scale: Literal["auto"] | float | None) -> Scaling:
     if scale == "auto":
         return RewardSize()
-    return Scaling(torch.zeros(1), torch.tensor([scale or 1.0]))
+    fixed = Scaling(torch.zeros(1), torch.tensor([scale or 1.0]))
+    fixed.register_buffer("heard", torch.ones(()), persistent=False)
+    return fixed
