@@ -108,14 +108,15 @@ def _say_once(message: str) -> None:
 
 
 def repays_compiling(work: Workload, device: torch.device) -> bool:
-    """It saves eager calls' overhead, not arithmetic."""
+    """It saves eager calls' overhead and, up to the defaults' size, passes over their tensors."""
     by_episodes = (work.total_episodes or math.inf) * min(work.task.time_limit, 1_000) * 0.75
     steps = min(work.expected_steps or math.inf, work.total_steps or math.inf, by_episodes)
     acts = steps / work.num_envs
     if work.eval_every:
         acts += steps / work.eval_every * min(work.task.time_limit, 500)
     slowdown = (3 if work.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
-    return slowdown * (48e-6 * acts + 200e-6 * steps * work.losses_per_step) > COMPILE_SECONDS
+    a_loss = 200e-6 + min(0.35e-9 * work.arithmetic / work.seeds, 800e-6)
+    return slowdown * (48e-6 * acts + a_loss * steps * work.losses_per_step) > COMPILE_SECONDS
 
 
 def threads(work: Workload) -> int:
