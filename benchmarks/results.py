@@ -1,6 +1,6 @@
 """Measure what docs/results.md reports, on seeds from 0. Recipes were tuned on seeds from 1000.
 
-python benchmarks/results.py [recipes] [alone] [timed] [verdicts] [sources]
+python benchmarks/results.py [recipes] [alone] [timed] [verdicts] [defaults] [sources]
 
 JOBS is how many run side by side, and FLAGS go to every run, as in FLAGS="--accelerator gpu".
 """
@@ -25,6 +25,11 @@ TUNED += " ppo_cartpole ppo_lunar_lander"
 FIRST_SEED = {"sac_pendulum": 100}  # its reward was chosen after a look at the seeds from 0
 # The env's reward alone or, where a recipe has that already, an engineered one.
 OTHER_REWARD = dict.fromkeys(TUNED.split()[:6], "env") | {"ppo_cartpole": "env+pole_potential"}
+DEFAULTS = [  # beside those of no_settings.py
+    *(f"{algorithm} CartPole-v1" for algorithm in ("reinforce", "a2c", "ppo", "qrdqn")),
+    *("ppo Acrobot-v1", "ppo FrozenLake-v1", "dqn FrozenLake-v1"),
+    *("sac Pendulum-v1", "td3 Pendulum-v1"),
+]
 VERDICTS = [  # what is run, its threshold, and how many seeds it trains at once
     ("dqn_pendulum", -170, 1),
     ("dqn Pendulum-v1", -170, 1),
@@ -129,6 +134,7 @@ SECTIONS = {
         for name, r in OTHER_REWARD.items()
     ],
     "verdicts": [(verdicts, *row) for row in VERDICTS],
+    "defaults": [(solving, what, f"--config {os.devnull} --seeds 4") for what in DEFAULTS],
     "timed": [(timed, name, 10 if name == "dqn_pendulum" else 3) for name in TUNED.split()[:5]],
     "sources": [(lecture,), *((article, t, r) for t, own in ARTICLE.items() for r in (own, "env"))],
 }
