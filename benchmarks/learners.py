@@ -14,7 +14,8 @@ FIRST_START = 900_000_000  # no run trains, selects or confirms on these
 class Curve:
     """Every library is scored by this loop, on the same starts, with its clock stopped.
 
-    The clock is of one core, and counts the compiler's processes.
+    The clock is of one core, and counts the compiler's processes. A point is steps, seconds, the
+    mean return, and the mean on those starts that all points share.
     """
 
     def __init__(self, env, budget):
@@ -34,7 +35,7 @@ class Curve:
     def add(self, steps, predict, episodes=FINAL_EPISODES):
         with self.paused() as seconds:
             returns = [self._play(predict, FIRST_START + i) for i in range(episodes)]
-            self.points.append((steps, seconds, float(np.mean(returns))))
+            self.points.append((steps, seconds, np.mean(returns), np.mean(returns[:EPISODES])))
 
     def _play(self, predict, start):
         (obs, _), total, ends = self.env.reset(seed=start), 0.0, ()

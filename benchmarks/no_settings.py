@@ -56,14 +56,14 @@ def measure(*job):
 
 def seconds_to(goal, runs):
     """The median time at which a seed first scores that."""
-    times = [next((t for _, t, score in run["curve"] if score >= goal), np.inf) for run in runs]
+    times = [next((t for _, t, *_, score in run["curve"] if score >= goal), np.inf) for run in runs]
     return np.median(times)
 
 
 def cell(runs):
     if not runs:
         return "not run"
-    seconds, scores = zip(*(run["curve"][-1][1:] for run in runs))
+    seconds, scores = zip(*(run["curve"][-1][1:3] for run in runs))
     each = ", ".join(f"{score:.4g}" for score in sorted(scores))
     return f"**{np.median(scores):.4g}** ({each}), {np.median(seconds):.0f} s"
 
@@ -81,8 +81,8 @@ def line(row, results):
             np.median([r["curve"][-1][2] for r in runs]) if runs else -np.inf for runs in peers
         ]
         better = peers[int(np.argmax(finals))]
-        spent = np.median([run["curve"][-1][1] for run in better])
-        race = f"{seconds_to(max(finals), ours) / spent:.2f}".replace("inf", "never")
+        _, spent, _, goal = np.median([run["curve"][-1] for run in better], axis=0)
+        race = f"{seconds_to(goal, ours) / spent:.2f}".replace("inf", "never")
     name = f"{row.algorithm}, {row.env}{' (held out)' * row.held_out}, {row.budget // 1000}k"
     return f"| {' | '.join([name, solved, *map(cell, (ours, *peers)), race])} |"
 
