@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from gymnasium.spaces import Box, flatdim
+from gymnasium.spaces import Box, Discrete, flatdim
 from torch import Tensor
 
 from rl_lightning.core.on_policy import OnPolicy
@@ -27,7 +27,7 @@ class A2C(OnPolicy):
         self,
         env: EnvLike,
         *,
-        gae_lambda: Fraction = 0.95,
+        gae_lambda: Literal["auto"] | Fraction = 0.95,
         value_weight: NonNegative = 0.5,
         entropy_weight: Literal["auto"] | NonNegative = "auto",
         initial_std: Literal["auto"] | Positive = "auto",
@@ -42,6 +42,7 @@ class A2C(OnPolicy):
         """
         Args:
             gae_lambda: 0 trusts the critic after one step; 1 uses the whole rollout's rewards.
+                "auto" is 0.97, or 0.7 for Discrete observations, whose critic can be exact.
             value_weight: The weight of the critic's squared error.
             entropy_weight: The bonus for keeping the policy random; "auto" is 0.01 for a choice
                 and 0 for Box actions, whose noise it would keep from shrinking.
@@ -58,6 +59,8 @@ class A2C(OnPolicy):
             max_grad_norm=max_grad_norm,
             **kwargs,
         )
+        if gae_lambda == "auto":
+            gae_lambda = 0.7 if isinstance(self.task.observation_space, Discrete) else 0.97
         if entropy_weight == "auto":
             entropy_weight = 0.0 if isinstance(self.task.action_space, Box) else 0.01
         if initial_std == "auto":

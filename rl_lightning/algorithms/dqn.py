@@ -29,7 +29,7 @@ class DQN(OffPolicy):
         action_bins: Annotated[int, Within("a whole number, 2 or more", 2)] | None = None,
         double: bool = True,
         dueling: Literal["auto"] | bool = "auto",
-        n_step: Count = 3,
+        n_step: Literal["auto"] | Count = "auto",
         error: Literal["huber", "squared"] = "squared",
         target_sync: Natural = 100,
         tau: Rate = 1.0,

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -20,7 +20,7 @@ class PPO(A2C):
         clip: Positive = 0.2,
         normalize_advantage: bool = True,
         gamma: Fraction = 0.995,
-        gae_lambda: Fraction = 0.97,
+        gae_lambda: Literal["auto"] | Fraction = "auto",
         num_envs: Count = 8,
         rollout_steps: Count = 128,
         epochs: Count = 10,

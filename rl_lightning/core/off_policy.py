@@ -6,6 +6,7 @@ import operator
 from typing import Any, Literal
 
 import torch
+from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from rl_lightning.core.algorithm import Algorithm
@@ -36,7 +37,7 @@ class OffPolicy(Algorithm):
         learning_starts: Literal["auto"] | Natural = 500,
         steps_per_block: Count | None = None,
         updates_per_block: Count | None = None,
-        n_step: Count = 1,
+        n_step: Literal["auto"] | Count = 1,
         hold_steps: Count = 100,
         prioritized: bool = False,
         priority_alpha: Fraction = 0.6,
@@ -52,7 +53,8 @@ class OffPolicy(Algorithm):
                 from 500 to 2,500.
             steps_per_block: Env steps between bouts of updates, over all num_envs; about 32.
             updates_per_block: Updates in each bout; one for each step by default.
-            n_step: Steps of real reward in each target.
+            n_step: Steps of real reward in each target; "auto" is 3, or 1 for Discrete
+                observations.
             hold_steps: The longest that exploration keeps one random draw; 1 never keeps any.
             prioritized: Replay transitions with large errors more often.
             priority_alpha: How much more: 0 is uniform, 1 is in proportion to the error.
@@ -63,6 +65,10 @@ class OffPolicy(Algorithm):
         super().__init__(env, **kwargs)
         usual = max(2 * self.task.time_limit, 1_000)
         self.eval_every = usual if eval_every == "auto" else eval_every
+        if n_step == "auto":
+            # Later steps were played by an older policy, or at random, and so bias the target.
+            # Among states that share nothing, no other data makes up for that.
+            n_step = 1 if isinstance(self.task.observation_space, Discrete) else 3
         self.batch_size, self.buffer_size, self.n_step = batch_size, buffer_size, n_step
         if learning_starts == "auto":
             learning_starts = min(max(self.budget // 20, 500), 2_500)

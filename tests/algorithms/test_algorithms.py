@@ -212,3 +212,9 @@ def test_an_exported_policy_acts_as_predict_does(name):
 def test_bad_settings_are_refused_by_name(changes, named):
     with pytest.raises(UsageError, match=named):
         fit(make("DQN", **changes))
+
+
+def test_a_table_of_states_gets_short_returns():
+    assert [DQN(env).n_step for env in ("FrozenLake-v1", "CartPole-v1")] == [1, 3]
+    assert [PPO(env).gae_lambda for env in ("FrozenLake-v1", "CartPole-v1")] == [0.7, 0.97]
+    assert DQN("FrozenLake-v1", n_step=3).n_step == 3
