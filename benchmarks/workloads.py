@@ -18,6 +18,7 @@ SETTINGS = {
         "buffer_size": 10_240,
         "learning_starts": 64,
         "double": False,
+        "dueling": False,
         "error": "huber",
         "target_sync": 128,
         "steps_per_block": 32,
