@@ -59,11 +59,11 @@ class OffPolicy(Algorithm):
             prioritized: Replay transitions with large errors more often.
             priority_alpha: How much more: 0 is uniform, 1 is in proportion to the error.
             priority_beta_steps: Env steps over which the correction for that grows from 0.4 to 1.
-            eval_every: Env steps between greedy evaluations; 0 for never. "auto" is twice the
-                time limit, or 1,000 if that is more.
+            eval_every: Env steps between greedy evaluations; 0 for never. "auto" is four time
+                limits, or two with a tensor env, and at least 1,000.
         """
         super().__init__(env, **kwargs)
-        usual = max(2 * self.task.time_limit, 1_000)
+        usual = max((2 if self.task.physics else 4) * self.task.time_limit, 1_000)
         self.eval_every = usual if eval_every == "auto" else eval_every
         if n_step == "auto":
             # Later steps were played by an older policy, or at random, and so bias the target.
