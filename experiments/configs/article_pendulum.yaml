@@ -10,6 +10,7 @@ action_bins: 5
 gif_episodes: [6, 40, 200]
 
 hidden_sizes: [24, 24]
+activation: relu
 init: glorot
 layer_norm: false
 obs_scale: null
@@ -19,6 +20,7 @@ lr_decay_steps: null
 gamma: 0.95
 error: squared
 double: false
+dueling: false
 n_step: 1
 target_sync: 0  # no target network
 
@@ -27,6 +29,7 @@ buffer_size: 100_000  # keeps everything
 learning_starts: 64
 steps_per_block: 1
 updates_per_block: 1
+eval_every: 2_000
 
 hold_steps: 1
 epsilon_start: 1.0

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rl_lightning import DQN, REINFORCE, files, load, main, recipes
 from rl_lightning.cli.commands import run
+from rl_lightning.core import formats
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = sorted(path for path in ROOT.glob("experiments/*.py") if path.stem != "reward_study")
@@ -220,6 +221,13 @@ def test_the_articles_configs_owe_nothing_to_the_recipes(task, episodes, capsys)
     settings = printed(capsys, *flags, recipe=recipes.DQN_PENDULUM)
     assert settings == printed(capsys, *flags)
     assert (settings["total_episodes"], settings["stop_when_solved"]) == (episodes, False)
+
+
+@pytest.mark.parametrize("task", ["cartpole", "mountain_car", "pendulum"])
+def test_the_articles_configs_owe_nothing_to_defaults_that_were_retuned(task, capsys):
+    stated = yaml.safe_load((ROOT / f"experiments/configs/article_{task}.yaml").read_text())
+    retuned = printed(capsys).keys() & {*formats.RETUNED, *formats.ADDED}
+    assert retuned - stated.keys() == {"obs_centre", "tau", "epsilon_steps"}  # which are idle
 
 
 def test_top_level_help_imports_no_torch():
