@@ -27,7 +27,6 @@ buffer_size: 100_000  # keeps everything
 learning_starts: 64
 steps_per_block: 1
 updates_per_block: 1
-eval_every: 2_000
 
 hold_steps: 1
 epsilon_start: 1.0
