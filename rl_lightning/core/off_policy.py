@@ -6,7 +6,7 @@ import operator
 from typing import Any, Literal
 
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete, flatdim
 from torch import Tensor
 
 from rl_lightning.core.algorithm import Algorithm
@@ -38,7 +38,7 @@ class OffPolicy(Algorithm):
         steps_per_block: Count | None = None,
         updates_per_block: Count | None = None,
         n_step: Literal["auto"] | Count = 1,
-        hold_steps: Count = 100,
+        hold_steps: Literal["auto"] | Count = "auto",
         prioritized: bool = False,
         priority_alpha: Fraction = 0.6,
         priority_beta_steps: Count = 100_000,
@@ -56,6 +56,7 @@ class OffPolicy(Algorithm):
             n_step: Steps of real reward in each target; "auto" is 3, or 1 for Discrete
                 observations.
             hold_steps: The longest that exploration keeps one random draw; 1 never keeps any.
+                "auto" is 100, or 1 for a Box of more than three actions.
             prioritized: Replay transitions with large errors more often.
             priority_alpha: How much more: 0 is uniform, 1 is in proportion to the error.
             priority_beta_steps: Env steps over which the correction for that grows from 0.4 to 1.
@@ -72,6 +73,10 @@ class OffPolicy(Algorithm):
         self.batch_size, self.buffer_size, self.n_step = batch_size, buffer_size, n_step
         if learning_starts == "auto":
             learning_starts = min(max(self.budget // 20, 500), 2_500)
+        if hold_steps == "auto":
+            # Many joints that are held at once topple a body, which then learns to move lying down.
+            space = self.task.action_space
+            hold_steps = 1 if isinstance(space, Box) and flatdim(space) > 3 else 100
         self.learning_starts, self.hold_steps = learning_starts, hold_steps
         self.steps_per_block = steps_per_block or math.ceil(32 / self.num_envs) * self.num_envs
         self.updates_per_block = updates_per_block or self.steps_per_block

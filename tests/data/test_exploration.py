@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import fit, make, stored
 
+from rl_lightning import SAC
 from rl_lightning.data.exploration import Hold
 
 
@@ -78,3 +79,8 @@ def test_play_is_random_until_the_first_reward(name):
     before, after = changes()
     assert before > 0.9 and after < 0.15
     assert changes(reward_scale=None)[0] < 0.15
+
+
+@pytest.mark.parametrize(("joints", "longest"), [(1, 100), (3, 100), (4, 1)])
+def test_many_joints_are_not_held(joints, longest):
+    assert SAC(lambda: Waiting(gym.spaces.Box(-1, 1, (joints,)), 1)).hold_steps == longest
