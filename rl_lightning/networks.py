@@ -67,13 +67,17 @@ def target_copy[M: nn.Module](network: M) -> M:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-def on_batches[M: nn.Module](network: M) -> M:
-    """The same network, which takes any leading axes and yet only ever sees `[B, inputs]`."""
-    network.forward = functools.partial(_on_batch, network.forward)
+def on_batches[M: nn.Module](network: M, unseen: int = 0) -> M:
+    """The same network, which takes any leading axes and yet only ever sees `[B, inputs]`.
+
+    It is given that many `unseen` numbers more, which it never sees.
+    """
+    network.forward = functools.partial(_on_batch, network.forward, unseen)
     return network
 
 
-def _on_batch(forward: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
+def _on_batch(forward: Callable[..., Any], unseen: int, x: Any, *args: Any, **kwargs: Any) -> Any:
+    x = x[..., :-unseen] if unseen else x
     if not isinstance(x, Tensor) or x.ndim <= 2 or args or kwargs:
         return forward(x, *args, **kwargs)
     return map_tensors(lambda y: y.unflatten(0, x.shape[:-1]), forward(x.flatten(0, -2)))

@@ -6,11 +6,39 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from torch import Tensor
 
-EnvLike = str | Callable[..., gym.Env]
-"""A Gymnasium id, `"file.py:make_env"`, or a function that returns an env."""
+EnvLike = str | Callable[..., Any] | gym.Env | Any
+"""A Gymnasium id or `"file.py:name"`; an env or a `TensorEnv`; or a class or function for one."""
 
 Loss = Tensor | tuple[Tensor, dict[str, Tensor]]
 """What to minimise, alone or with metrics to log under `train/`."""
+
+
+InfoKey = str | tuple[str, float]
+"""A key that the env must give at some step, and is 0 at the others; or a key and its default."""
+
+SUCCESS_KEYS = ("is_success", "success")
+SUCCESS = "is_success or success"  # either, at an episode's last step
+
+
+def name_of_key(key: InfoKey) -> str:
+    return key if isinstance(key, str) else key[0]
+
+
+class Info(dict[Any, Tensor]):
+    """The keys of `info` that are in use, each as a float tensor with a value for each step."""
+
+    def get(self, key: str, default: float = 0.0) -> Tensor:  # type: ignore[override]
+        return self[key, float(default)]
+
+    def number(self, key: InfoKey) -> Tensor:
+        """`self[key]`, of one that is known to be no array."""
+        return self[key]
+
+    def __missing__(self, key: InfoKey) -> Tensor:
+        raise UsageError(
+            f"info[{name_of_key(key)!r}] isn't carried, as no term read it when the reward was "
+            "tried; read it at every call, even if its weight is 0 for now"
+        )
 
 
 class Transition(NamedTuple):
@@ -22,6 +50,7 @@ class Transition(NamedTuple):
     next_obs: Tensor
     terminated: Tensor
     truncated: Tensor
+    info: Info = Info()
 
 
 class Batch(NamedTuple):
@@ -82,7 +111,8 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
         items = [map_tensors(function, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, dict):
-        return {key: map_tensors(function, item) for key, item in value.items()}
+        mapped = {key: map_tensors(function, item) for key, item in value.items()}
+        return Info(mapped) if isinstance(value, Info) else mapped
     return value
 
 

@@ -1,8 +1,11 @@
 """Fetching what a user names as `file.py:name`: a reward, an env factory or an algorithm."""
 
+import contextlib
 import difflib
+import os
 import runpy
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +30,30 @@ def fetch(reference: str) -> Any:
     file, _, name = absolute(reference).rpartition(":")
     if not Path(file).is_file():
         raise UsageError(f"{reference!r}: there is no file {file}")
-    names = runpy.run_path(file, run_name="user_file")
+    with current_folder_importable():
+        names = runpy.run_path(file, run_name="user_file")
     if name not in names:
         raise UsageError(f"{file} defines no {name!r}.{suggest(name, names)}")
     return names[name]
+
+
+def function(setting: str, value: Any) -> Any:
+    """A setting that is a function, or its `file.py:name`."""
+    if not isinstance(value, str):
+        return value
+    if not (is_reference(value) and callable(found := fetch(value))):
+        raise UsageError(f"{setting} must be a function or its file.py:name, not {value!r}")
+    return found
+
+
+@contextlib.contextmanager
+def current_folder_importable() -> Iterator[None]:
+    """As it is for `python -m`, but after all that is installed, and only for a while."""
+    sys.path.append(folder := os.getcwd())
+    try:
+        yield
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

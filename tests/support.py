@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from lightning import Callback
+from users_envs import Walk
 
 from rl_lightning import A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3, quiet
 from rl_lightning.engine.compiler.accelerate import without_compiler
@@ -152,3 +153,18 @@ class MellowDQN(DQN):
     def next_value(self, batch):
         q = self.q_target(batch.next_obs)
         return ((self.omega * q).logsumexp(-1) - math.log(q.shape[-1])) / self.omega
+
+
+def on_walk(name, env=None, **changes):
+    """An agent of this algorithm on `Walk` or a subclass, with actions of a kind that it takes."""
+    cls, _, settings = EVERY_ALGORITHM[name]
+    own = {k: x for k, x in settings.items() if k not in ("reward", "action_bins")}
+    own |= {"max_episode_steps": 20, "total_steps": 128}
+    own |= {"env_kwargs": {"continuous": True}} if name in ("SAC", "TD3") else {}
+    return cls(env or Walk, **own | changes)
+
+
+def resumed(build, blocks=2):
+    """An agent that was stopped after so many blocks, and then resumed by another."""
+    fit(build(), max_steps=blocks).trainer.save_checkpoint("half.ckpt")
+    return fit(build(), resume="half.ckpt")

@@ -16,7 +16,7 @@ def normal(requirement):
 
 def test_every_package_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [project["optional-dependencies"][name] for name in ("dask", "notebook")]
+    extras = [project["optional-dependencies"][name] for name in ("dask", "envpool", "notebook")]
     declared = {normal(line) for line in sum(extras, project["dependencies"])}
     imported = {
         name.partition(".")[0]
@@ -27,4 +27,5 @@ def test_every_package_that_is_imported_is_declared():
     }
     homes, outside = packages_distributions(), imported - {"rl_lightning", *sys.stdlib_module_names}
     assert "torch" in outside
-    assert [name for name in outside if not declared & set(map(normal, homes[name]))] == []
+    homes = {name: set(map(normal, homes.get(name, [name]))) for name in outside}
+    assert [name for name in outside if not declared & homes[name]] == []

@@ -16,8 +16,7 @@ class EpisodesCsv(AgentCallback):
     def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
         self.path = run_folder(trainer) / "episodes.csv"
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerow(agent.session.episodes.columns)
+        self.columns: list[str] = []
         self.written = 0
         self._append(agent)
 
@@ -35,7 +34,13 @@ class EpisodesCsv(AgentCallback):
 
     def _append(self, agent: Algorithm) -> None:
         episodes = agent.session.episodes
-        formats = ["%d"] * 4 + ["%.9g"] * (len(episodes.columns) - 4)
+        if self.columns != episodes.columns:  # at first, and when the env first tells of success
+            self.columns, self.written = episodes.columns, 0
+            with self.path.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file, lineterminator="\n").writerow(self.columns)
+        formats = ["%d"] * 4 + ["%.9g"] * (len(self.columns) - 4)
         with self.path.open("a") as file:
-            np.savetxt(file, episodes.rows[self.written : episodes.size], formats, ",")
+            np.savetxt(
+                file, episodes.rows[self.written : episodes.size, : len(formats)], formats, ","
+            )
         self.written = episodes.size

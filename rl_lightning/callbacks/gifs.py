@@ -1,6 +1,5 @@
 """GIFs of the agent."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,9 +91,7 @@ class RecordGif(MediaCallback):
             elif kind == "episode":
                 animation = in_turn(clips[:1], [""])
             elif kind == "versus_random":
-                space = copy.deepcopy(agent.task.action_space)
-                space.seed(0)
-                random = film_episode(best, 0, lambda _, space=space: space.sample())
+                random = film_episode(best, 0, at_random=True)
                 animation = side_by_side([random, clips[0]], ["random", "trained"])
             else:
                 animation = self._progress(agent)

@@ -1,17 +1,19 @@
 """What the callbacks that make pictures have in common."""
 
 import contextlib
+import functools
 import logging
 import weakref
 from pathlib import Path
-from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.loggers import MLFlowLogger, TensorBoardLogger
 
 from rl_lightning.callbacks.base import AgentCallback, run_folder
 from rl_lightning.core.algorithm import Algorithm
+from rl_lightning.core.playing import choose_one
 from rl_lightning.engine import RandomStream
+from rl_lightning.envs import generators, habits
 from rl_lightning.media.clips import CannotRender, Clip, film
 from rl_lightning.media.tensorboard import log_image
 
@@ -59,7 +61,8 @@ def best_of(agent: Algorithm, member: int) -> Algorithm:
     return agent.member(member, agent.session.best.weights if hasattr(agent, "session") else None)
 
 
-def film_episode(agent: Algorithm, start: int, policy: Any = None) -> Clip:
-    """One episode in real Gymnasium, played by `policy` or else by the agent."""
-    with contextlib.closing(agent.task.make(render=True)) as env:
-        return film(env, policy or agent.predict, start)
+def film_episode(agent: Algorithm, start: int, at_random: bool = False) -> Clip:
+    """One episode in the real env. Its observations are flat, as `choose_one` takes them."""
+    with generators.seeded(start), contextlib.closing(agent.task.make_reading(True)) as env:
+        policy = habits.chooser(env) if at_random else functools.partial(choose_one, agent)
+        return film(env, policy, start)

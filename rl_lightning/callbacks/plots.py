@@ -1,7 +1,7 @@
 """Plots of a run, and of what the trained agent thinks along an episode."""
 
 import contextlib
-import copy
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,21 @@ import torch
 
 from rl_lightning.callbacks.media_callback import MediaCallback, best_of, film_episode
 from rl_lightning.core.algorithm import Algorithm
+from rl_lightning.core.playing import choose_one
+from rl_lightning.envs import generators
 from rl_lightning.envs.actions import names
 from rl_lightning.media import notebook, plots
 from rl_lightning.media.clips import moments
 from rl_lightning.media.gif import write_gif
 from rl_lightning.media.layout import beside_plot
+from rl_lightning.training.evaluation import goal_of
 
 
 class PlotCurves(MediaCallback):
     """`learning_curve.png` (true return by episode), `evaluation.png`, and the task's measure."""
 
     def make(self, agent: Algorithm, folder: Path) -> None:
-        session, threshold = agent.session, agent.task.threshold
+        session, threshold = agent.session, goal_of(agent.task, agent.true_reward).threshold
         title = f"{type(agent).__name__} on {agent.task.name}, reward: {agent.reward}"
         table = session.episodes.table()
         order = np.argsort(table["seed"], kind="stable")
@@ -30,6 +33,7 @@ class PlotCurves(MediaCallback):
         charts += [
             (m, m, m.replace("_", " ").capitalize(), None) for m in session.collector.measures
         ]
+        charts += [("success", "success", "Success", None)] * ("success" in table)
         for name, column, label, line in charts:
             runs = [(table["episode"][rows], table[column][rows]) for rows in seeds]
             figure = plots.learning_curve(runs, "Episode", label, title, line)
@@ -75,11 +79,15 @@ class PlotProbabilities(MediaCallback):
 
 def _observations(agent: Algorithm) -> list[Any]:
     """Those of one greedy episode. Nothing is rendered, so it works for any env."""
-    with contextlib.closing(agent.task.make()) as env:
-        return [copy.deepcopy(obs) for obs, _, done in moments(env, agent.predict, 0) if not done]
+    with generators.seeded(0), contextlib.closing(agent.task.make_reading()) as env:
+        played = moments(env, functools.partial(choose_one, agent), 0)
+        return [obs for obs, _, done in played if not done]
 
 
 @torch.no_grad()
 def _scores(agent: Algorithm, observations: list[Any]) -> tuple[str, np.ndarray]:
-    label, values = agent.action_scores(agent.obs_scaling(agent.flat_observations(observations)))
+    obs = torch.from_numpy(np.array(observations))
+    label, values = agent.action_scores(agent.obs_scaling(obs))
+    if label == "Q-value" and agent.actions.mask_size:  # a masked action has none
+        values = torch.where(agent.actions.allowed(obs), values, torch.nan)
     return label, values.numpy()

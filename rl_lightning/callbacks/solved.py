@@ -12,7 +12,7 @@ from rl_lightning.callbacks.base import AgentCallback
 from rl_lightning.callbacks.confirmation import confirm
 from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.training.best import Best
-from rl_lightning.training.evaluation import FRESH_STARTS
+from rl_lightning.training.evaluation import FRESH_STARTS, goal_of
 from rl_lightning.types import UsageError
 
 SCREEN_EVERY = 1_000  # env steps, where the agent doesn't evaluate by itself
@@ -27,7 +27,8 @@ class StopWhenSolved(AgentCallback):
     run, the chance that a seed is wrongly called solved is at most 1 in 20.
 
     Args:
-        threshold: The env's own by default, and -170 for Pendulum.
+        threshold: The env's own by default, -170 for Pendulum, and 0.9 if `success` is the true
+            reward.
         episodes: A confirmation plays from 5 to 30 rounds of this many episodes, or gives up
             sooner. It allows for a failure that is as rare as one a round, however bad.
         stop: If False, only note in `solved_at` when each seed got there.
@@ -49,9 +50,9 @@ class StopWhenSolved(AgentCallback):
         self.confirmed: dict[str, Any] | None = None  # the state of a `Best`
 
     def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
-        goal = agent.task.threshold if self.threshold is None else self.threshold
-        if goal is None:
-            why = agent.task.why_no_threshold or f"{agent.task.name} has no reward threshold"
+        goal, why = goal_of(agent.task, agent.true_reward)
+        if (goal := goal if self.threshold is None else self.threshold) is None:
+            why = why or f"{agent.task.name} has no reward threshold"
             raise UsageError(f"{why}; give StopWhenSolved one")
         self.goal = goal
         if agent.env_steps == 0 or len(self.solved_at) != agent.seeds:

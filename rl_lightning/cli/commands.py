@@ -10,6 +10,7 @@ COMMANDS = {
     "train": ("train", "train an algorithm on an environment"),
     "evaluate": ("playback", "score a checkpoint in real Gymnasium"),
     "record": ("playback", "make GIFs and plots of a checkpoint"),
+    "export": ("playback", "write a checkpoint's policy as ONNX"),
     "compare": ("compare", "find out which reward learns faster"),
     "audit": ("audit", "find out what a reward asks for, before any training"),
 }

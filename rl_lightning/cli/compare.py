@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_lightning import algorithms, files, user_code
+from rl_lightning import algorithms, files
 from rl_lightning.cli import config, console
 from rl_lightning.cli.flags import (
     LOG_DIR,
@@ -164,10 +164,11 @@ def _parser(settings: dict[str, Any]) -> Parser:
     parser = Parser(
         "rl-lightning compare ENV --rewards R1 R2 ... [--flag VALUE ...]",
         "Find out which reward learns faster. Every arm has the same settings, the algorithm's "
-        "defaults unless you give others, and is scored on the env's own reward.",
+        "defaults unless you give others, and is scored on the true reward.",
     )
     parser.add_flags("the flags that matter most", FLAGS, MAIN_FLAGS)
     parser.add_flags("measuring", FLAGS, ["threshold", "eval_every", "final_episodes"])
+    parser.add_flags("fine-tuning", FLAGS, ["init_from"])
     for name in names if isinstance(names, list) and names else [settings.get("algorithm", "dqn")]:
         algorithm = algorithms.find(str(name))
         flags = flags_of(algorithm)
@@ -179,13 +180,11 @@ def _parser(settings: dict[str, Any]) -> Parser:
 def _repeatable(settings: dict[str, Any], design: Design) -> dict[str, Any]:
     """Settings that repeat the study from any folder."""
 
-    def anchored(name: Any) -> Any:
-        return user_code.absolute(name) if user_code.is_reference(str(name)) else name
-
-    own = {"env": anchored(settings["env"]), "rewards": [anchor(r) for r in settings["rewards"]]}
+    settings = config.anchored(settings)
+    own = {"env": settings["env"], "rewards": [anchor(r) for r in settings["rewards"]]}
     own |= {name: getattr(design, name) for name in ("seeds", "total_steps", "eval_every")}
-    if "algorithm" in settings:
-        own["algorithm"] = anchored(settings["algorithm"])
-    if "algorithm" in (grid := settings.get("grid") or {}):
-        own["grid"] = grid | {"algorithm": [anchored(name) for name in grid["algorithm"]]}
+    if design.start:
+        own["init_from"] = design.start.path
+    if grid := settings.get("grid"):
+        own["grid"] = {k: [config.anchored({k: x})[k] for x in xs] for k, xs in grid.items()}
     return own | {name: value for name, value in settings.items() if name not in own}

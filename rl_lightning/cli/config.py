@@ -6,7 +6,10 @@ from typing import Any
 
 import yaml
 
+from rl_lightning import user_code
+from rl_lightning.core.checkpoint import FUNCTIONS, REWARDS
 from rl_lightning.core.stored import ABSENT, PLAIN, placeholder, plain
+from rl_lightning.rewards.text import anchor
 from rl_lightning.types import UsageError
 
 MAX_BYTES = 2**20
@@ -70,6 +73,18 @@ def sayable(value: Any, depth: int = 0) -> Any:
         items = [sayable(item, depth + 1) for item in value]
         return placeholder(value) if ABSENT in str(items) else items
     return value if type(value) in PLAIN else placeholder(value)
+
+
+def anchored(settings: dict[str, Any]) -> dict[str, Any]:
+    """The same settings, with paths that mean the same from any folder."""
+    texts = {name: x for name, x in settings.items() if isinstance(x, str)}
+    named = ("env", "algorithm", *FUNCTIONS)
+    files = {
+        k: user_code.absolute(x)
+        for k, x in texts.items()
+        if k in named and user_code.is_reference(x)
+    }
+    return settings | files | {k: anchor(x) for k, x in texts.items() if k in REWARDS}
 
 
 def completed(

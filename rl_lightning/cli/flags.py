@@ -16,8 +16,10 @@ from rl_lightning.recipes.recipe import BUDGETS
 from rl_lightning.types import UsageError
 from rl_lightning.user_code import suggest
 
-ONLY_IN_PYTHON = {"network", "optimizer"}
-TEXT = {"env", "reward", "log_dir", "config", "resume", "algorithm"}
+TEXT = {
+    *("env", "reward", "true_reward", "algorithm", "network", "optimizer"),
+    *("log_dir", "config", "resume", "init_from"),
+}
 LISTS = {"rewards", "grid"}  # each takes all the words up to the next flag
 SWITCHES = {"help", "print_config"}  # these take none
 
@@ -40,7 +42,7 @@ def flags_of(source: Callable[..., Any]) -> dict[str, Flag]:
             helps.setdefault(entry.arg_name, " ".join((entry.description or "").split()))
         for p in inspect.signature(function).parameters.values():
             is_named = p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-            if is_named and p.name not in {"self", *ONLY_IN_PYTHON}:
+            if is_named and p.name != "self":
                 defaults.setdefault(p.name, None if p.default is p.empty else p.default)
     return {name: Flag(default, helps.get(name, "")) for name, default in defaults.items()}
 
@@ -93,7 +95,7 @@ class Parser:
         for name in flags if names is None else names:
             if name in flags and name not in self.names:
                 default, text = flags[name]
-                text += "" if default in (None, "") else f" [{_as_typed(default)}]"
+                text += "" if default in (None, "", ()) else f" [{_as_typed(default)}]"
                 kind: Any = {"action": "store_true"} if name in SWITCHES else {"metavar": "X"}
                 self.names.append(name)
                 group.add_argument(f"--{name}", help=text.replace("%", "%%"), **kind)

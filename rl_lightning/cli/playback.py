@@ -1,4 +1,4 @@
-"""`rl-lightning evaluate` and `rl-lightning record`: what can be done with a checkpoint."""
+"""`rl-lightning evaluate`, `record` and `export`: what can be done with a checkpoint."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +10,8 @@ from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks import PlotProbabilities, RecordGif
 from rl_lightning.cli import console
 from rl_lightning.cli.flags import Flag, Parser, Words, flags_of
+from rl_lightning.cli.summary import figure
+from rl_lightning.core import playing
 from rl_lightning.core.settings import Count, Natural, checking
 from rl_lightning.media.clips import CannotRender
 from rl_lightning.types import UsageError
@@ -19,6 +21,8 @@ LOADING = {
     "env_kwargs": Flag(None, "Arguments for the env's constructor, if not those of training."),
     "max_episode_steps": Flag(None, "The time limit, if not that of training."),
     "algorithm": Flag(None, "file.py:Class, if the checkpoint is of your own subclass."),
+    "network": Flag(None, "file.py:name, if the agent was trained with your own."),
+    "true_reward": Flag(None, "What to score, if not that of training, or if it was your code."),
 }
 
 
@@ -30,6 +34,27 @@ def record(argv: Sequence[str]) -> None:
     _command(_record, "record", "Make GIFs and plots of a checkpoint.", argv)
 
 
+def export(argv: Sequence[str]) -> None:
+    _command(_export, "export", "Write a checkpoint's greedy policy as ONNX.", argv)
+
+
+@checking
+def _export(agent: Algorithm, /, *, output: str = "policy.onnx", member: Natural = 0) -> None:
+    """
+    Args:
+        output: The file to write.
+        member: Which seed of a population, counting from 0.
+    """
+    _require_member(agent, member)
+    agent.member(member).export(output)
+    print(f"File: {output}")
+
+
+def _require_member(agent: Algorithm, member: int) -> None:
+    if member >= agent.seeds:
+        raise UsageError(f"there is no member {member} among {agent.seeds} seed(s)")
+
+
 @checking
 def _evaluate(agent: Algorithm, /, *, episodes: Count = 100, seed: Natural = 0) -> None:
     """
@@ -37,14 +62,16 @@ def _evaluate(agent: Algorithm, /, *, episodes: Count = 100, seed: Natural = 0) 
         episodes: How many greedy episodes to play.
         seed: The first episode's reset seed; the others follow it.
     """
-    returns = agent.score(episodes, seed)
+    returns, successes = playing.scores(agent, episodes, seed)
     for member, own in enumerate(returns):
+        mean, deviation, worst, best = map(figure, (own.mean(), own.std(), own.min(), own.max()))
+        success = f", success {successes[member].mean():.0%}" if agent.task.has_success else ""
         print(
-            f"seed {agent.seed + member}: true return {own.mean():.1f} over {episodes} episodes "
-            f"(deviation {own.std():.1f}, worst {own.min():.1f}, best {own.max():.1f})"
+            f"seed {agent.seed + member}: true return {mean} over {episodes} episodes "
+            f"(deviation {deviation}, worst {worst}, best {best}){success}"
         )
     if agent.seeds > 1:
-        print(f"median of {agent.seeds} seeds: {np.median(returns.mean(1)):.1f}")
+        print(f"median of {agent.seeds} seeds: {figure(np.median(returns.mean(1)))}")
 
 
 @checking
@@ -63,8 +90,7 @@ def _record(
         log_dir: Where the new folder goes.
     """
     agent.task.require_source()
-    if member >= agent.seeds:
-        raise UsageError(f"there is no member {member} among {agent.seeds} seed(s)")
+    _require_member(agent, member)
     folder = files.new_version(log_dir, "record") / "media"
     gifs = RecordGif(("episodes", "episode", "versus_random"), episodes, member=member)
     try:

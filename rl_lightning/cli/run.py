@@ -15,15 +15,15 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rl_lightning import callbacks as ours
-from rl_lightning import files, quiet, user_code
+from rl_lightning import files, quiet
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks.media_callback import MediaCallback
 from rl_lightning.cli import config, summary
-from rl_lightning.cli.flags import ONLY_IN_PYTHON, require_known
+from rl_lightning.cli.flags import require_known
 from rl_lightning.core import checkpoint, saving, trainer_options
 from rl_lightning.core.settings import Count, NonNegative, Number, checking
-from rl_lightning.rewards.text import anchor
 from rl_lightning.training import plan
+from rl_lightning.training.evaluation import goal_of
 from rl_lightning.types import UsageError
 
 SET_BY_THE_RUN = {
@@ -49,6 +49,7 @@ class Run:
         media: bool = True,
         gif_episodes: Sequence[Count] | None = None,
         checkpoint_seconds: NonNegative = 60,
+        init_from: str | None = None,
         trainer: dict[str, Any] | None = None,
     ) -> None:
         """
@@ -61,32 +62,33 @@ class Run:
             media: Make GIFs and plots.
             gif_episodes: The training episodes that progress.gif shows, such as [6,40,200].
             checkpoint_seconds: How often to write last.ckpt.
+            init_from: A checkpoint or run folder to fine-tune, on this run's env and reward.
             trainer: Any argument of Lightning's Trainer, as --trainer.max_time 00:01:00:00.
         """
         self.accelerator, self.log_dir, self.media = accelerator, log_dir, media
         self.stop_when_solved, self.threshold = stop_when_solved, threshold
         self.expected_steps = expected_steps
         self.gif_episodes, self.checkpoint_seconds = gif_episodes, checkpoint_seconds
+        self.init_from = init_from and str(Path(init_from).expanduser().resolve())
         self.trainer = trainer or {}
         require_known(self.trainer, inspect.signature(Trainer).parameters, "under trainer")
         for name in self.trainer.keys() & SET_BY_THE_RUN:
             raise UsageError(f"trainer.{name} is set by the run itself; use {SET_BY_THE_RUN[name]}")
 
-    def settle(self, agent: Algorithm, earlier: plan.Plan | None = None) -> str:
-        """Make the choices left to "auto". Returns YAML that repeats the run, less any code."""
+    def settle(self, agent: Algorithm, named: str, earlier: plan.Plan | None = None) -> str:
+        """Make the choices left to "auto". Returns YAML that repeats the run, less any code.
+
+        The algorithm is `named` by its class, or as `file.py:Class`.
+        """
         agent.expected_steps = self.expected_steps if self.stop_when_solved else None
         device = plan.device(self.accelerator, work := agent.fit_workload())
         hardware = torch.device("cuda" if device == "gpu" else "cpu")
-        settings = {k: v for k, v in agent.arguments.items() if k not in ONLY_IN_PYTHON or v}
+        settings = dict(agent.arguments)
         chosen = plan.choose(work, hardware, earlier)._asdict()
         settings |= {name: chosen[name] for name in chosen.keys() & settings}
-        if isinstance(settings.get("reward"), str):
-            settings["reward"] = anchor(settings["reward"])
-        if isinstance(settings.get("env"), str) and user_code.is_reference(settings["env"]):
-            settings["env"] = user_code.absolute(settings["env"])
         own = {k: v for k, v in vars(self).items() if k != "log_dir"} | {"accelerator": device}
-        first = {"algorithm": type(agent).__name__} | {k: None for k in ("env",) if k in settings}
-        return config.write(config.sayable(first | settings | own))
+        first = {"algorithm": named} | {k: None for k in ("env",) if k in settings}
+        return config.write(config.sayable(config.anchored(first | settings) | own))
 
     def fit(
         self,
@@ -96,6 +98,7 @@ class Run:
         resume: Path | None,
         command: Sequence[str],
         source: str,
+        named: str,
     ) -> Path:
         """Train, and return the run's folder. Nothing is written until every setting has passed."""
         callbacks = self._callbacks(agent, extra)
@@ -104,7 +107,7 @@ class Run:
         device = trainer.strategy.root_device
         plan.require_room_for_data(agent.task, agent.memory_needed(), agent.seeds, device)
         last, steps, earlier = _resumed_from(resume, agent) if resume else (None, 0, None)
-        text = self.settle(agent, earlier)
+        text = self.settle(agent, named, earlier)
         if resume:
             files.write_text(resume / "config.yaml", text)
         folder = resume or files.new_version(self.log_dir, name, {"config.yaml": text})
@@ -127,7 +130,8 @@ class Run:
         """The standard ones, except where `extra` has one of the same class."""
         standard: list[Callback] = []
         may_evaluate = self.stop_when_solved or agent.eval_every
-        if self.threshold is not None or (agent.task.threshold is not None and may_evaluate):
+        usual = goal_of(agent.task, agent.true_reward).threshold
+        if self.threshold is not None or (usual is not None and may_evaluate):
             standard.append(ours.StopWhenSolved(self.threshold))
         standard += [ours.EpisodesCsv(), ours.PlotCurves(), ours.PlotProbabilities()]
         standard.append(ours.RecordGif(at_episodes=self.gif_episodes))

@@ -10,11 +10,10 @@ from typing import Any
 
 from lightning import Callback
 
-from rl_lightning import algorithms, files, recipes
+from rl_lightning import algorithms, files, recipes, user_code
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.cli import config, console
 from rl_lightning.cli.flags import (
-    ONLY_IN_PYTHON,
     PRINT_CONFIG,
     Flag,
     Parser,
@@ -24,6 +23,7 @@ from rl_lightning.cli.flags import (
     require_known,
 )
 from rl_lightning.cli.run import Run
+from rl_lightning.core.fine_tuning import Start
 from rl_lightning.core.settings import fitted
 from rl_lightning.recipes import Recipe
 from rl_lightning.types import UsageError
@@ -34,8 +34,8 @@ SOURCES = {
     "accept_edits": Flag(False, "Resume although the reward, env or algorithm has been edited."),
 }
 MAIN_FLAGS = [
-    *("reward", "total_steps", "seed", "seeds", "accelerator", "lr", "hidden_sizes"),
-    *("stop_when_solved", "media", "log_dir", "config", "resume"),
+    *("reward", "true_reward", "total_steps", "seed", "seeds", "accelerator", "lr", "hidden_sizes"),
+    *("stop_when_solved", "media", "log_dir", "config", "resume", "init_from"),
 ]
 
 
@@ -61,23 +61,50 @@ def main(
     argv = sys.argv[1:] if argv is None else argv
     with console.tidy():
         command = [sys.executable, str(script)]
-        return _train(algorithm, Words.of(argv), defaults, recipe, callbacks, name, command)
+        named = algorithm.__name__
+        return _train(algorithm, named, Words.of(argv), defaults, recipe, callbacks, name, command)
 
 
 def train(argv: Sequence[str]) -> None:
     """`rl-lightning train ALGO ENV [flags]`."""
     with console.tidy():
         words = Words.of(argv)
-        if len(words.leading) < 2:
-            if "help" not in words.flags:
-                raise UsageError("name an algorithm and an env: rl-lightning train dqn CartPole-v1")
+        command = ["rl-lightning", "train", *words.leading[:2]]
+        if len(words.leading) < 2 and "help" in words.flags:
             algorithm = algorithms.find(words.leading[0] if words.leading else "dqn")
             _parser(algorithm, {}, "rl-lightning train ALGO ENV").typed(words)
-        named, env, *rest = words.leading
+        named, env, *rest = [*words.leading, *_named_in_config(words)]
         algorithm, words = algorithms.find(named), Words(rest, {"env": [env]} | words.flags)
         name = f"{algorithm.__name__.lower()}_{env.rpartition(':')[2]}"
-        recipe, command = recipes.find(algorithm, env), ["rl-lightning", "train", named, env]
-        _train(algorithm, words, {}, recipe, (), name, command, reward="env")
+        recipe = recipes.find(algorithm, env)
+        named = named if user_code.is_reference(named) else algorithm.__name__
+        _train(algorithm, named, words, {}, recipe, (), name, command, reward="env")
+
+
+def _named_in_config(words: Words) -> list[str]:
+    """The algorithm and the env, or those of them that the command line leaves out."""
+    if not (lacking := ["algorithm", "env"][len(words.leading) :]):
+        return []
+    resume, file = words.one("resume"), words.one("config")
+    if not (resume or file):
+        raise UsageError("name an algorithm and an env: rl-lightning train dqn CartPole-v1")
+    settings = config.read(_config_of(resume) if resume else str(file))
+    settings |= {"env": env} if (env := words.one("env")) else {}
+    for name in lacking:
+        found = settings.get(name)
+        is_known = str(found).lower() in algorithms.BUILT_IN or user_code.is_reference(str(found))
+        if not isinstance(found, str) or name == "algorithm" and not is_known:
+            raise UsageError(
+                f"{resume or file} doesn't say where its {name} is; run the script that gave it, "
+                f"with the same flags, or name it: rl-lightning train ALGO ENV, as file.py:name"
+            )
+    return [settings[name] for name in lacking]
+
+
+def _config_of(run: str | Path) -> Path:
+    if not (file := Path(run).expanduser() / "config.yaml").is_file():
+        raise UsageError(f"{file.parent} is no run folder: it has no config.yaml")
+    return file
 
 
 def _parser(algorithm: type[Algorithm], tuned: dict[str, Any], command: str) -> Parser:
@@ -96,6 +123,7 @@ def _parser(algorithm: type[Algorithm], tuned: dict[str, Any], command: str) -> 
 
 def _train(
     algorithm: type[Algorithm],
+    named: str,
     words: Words,
     defaults: dict[str, Any],
     recipe: Recipe | None,
@@ -116,16 +144,14 @@ def _train(
     if resume:
         if file or "log_dir" in given:
             raise UsageError("--resume keeps the run's own config and folder; drop the other flag")
-        resume = Path(resume).expanduser()
-        if not (file := resume / "config.yaml").is_file():
-            raise UsageError(f"{resume} is no run folder: it has no config.yaml")
+        resume = (file := _config_of(resume)).parent
     elif accept_edits:
         raise UsageError("--accept_edits goes with --resume")
     with files.only_writer(resume) if resume and not only_print else contextlib.nullcontext():
         tuned = of_recipe(given)
         source = f"the recipe {recipes.name_of(recipe)}" if recipe else "no recipe"
         if file:
-            known = {*parser.names, *ONLY_IN_PYTHON} - {*SOURCES, *PRINT_CONFIG}
+            known = {*parser.names} - {*SOURCES, *PRINT_CONFIG}
             in_python = (
                 defaults,
                 tuned,
@@ -136,17 +162,28 @@ def _train(
             if resume and tuned.get("compile") and (resume / "checkpoints/last.ckpt").exists():
                 tuned["compile"] = "auto"  # which goes on as it did, on a machine that can
         settings = layered(defaults, tuned, given)
+        start = None
+        if settings.get("init_from") and not (
+            resume and (resume / "checkpoints/last.ckpt").exists()
+        ):
+            start, chosen = (
+                Start.read(settings["init_from"]),
+                settings if file else defaults | given,
+            )
+            settings |= start.settings(algorithm, set(parser.names), chosen)
         options = {key: settings.pop(key) for key in flags_of(Run).keys() & settings}
         run = Run(**options)
         if "env" in parser.names and settings.get("env") is None:
             raise UsageError("name an environment with --env")
         agent = algorithm(**settings)
+        if start:
+            start.apply(agent)
         agent.accept_edits = fitted("accept_edits", accept_edits or False, bool)
         if only_print:
-            print(run.settle(agent), end="")
+            print(run.settle(agent, named), end="")
         else:
             with _imports_left_alone():
-                run.fit(agent, name, callbacks, resume, command, source)
+                run.fit(agent, name, callbacks, resume, command, source, named)
     return agent
 
 
@@ -164,7 +201,7 @@ def _imports_left_alone() -> Iterator[None]:
 def read_config(file: str | Path, algorithm: type[Algorithm], known: set[str]) -> dict[str, Any]:
     """A config's settings, if they are all `known` and it is meant for this algorithm."""
     settings = config.read(file)
-    named = str(settings.pop("algorithm", algorithm.__name__))
+    named = str(settings.pop("algorithm", algorithm.__name__)).rpartition(":")[2]
     if named.lower() not in [parent.__name__.lower() for parent in algorithm.__mro__]:
         raise UsageError(f"{file} is for the algorithm {named}, not {algorithm.__name__}")
     require_known(settings, known, f"in {file}")

@@ -14,7 +14,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor, nn
 
-from rl_lightning import networks, rewards
+from rl_lightning import networks, rewards, user_code
 from rl_lightning.core import (
     assignments,
     attachment,
@@ -23,10 +23,13 @@ from rl_lightning.core import (
     export,
     fingerprint,
     formats,
+    masking,
     members,
+    playing,
     saving,
 )
 from rl_lightning.core.copies import copy_of
+from rl_lightning.core.fine_tuning import Start
 from rl_lightning.core.fingerprint import Fingerprint
 from rl_lightning.core.settings import (
     Count,
@@ -36,20 +39,21 @@ from rl_lightning.core.settings import (
     Positive,
     Seeds,
     global_seed,
+    names_taken,
 )
 from rl_lightning.core.stored import NotStored
-from rl_lightning.data import pay, scaling
+from rl_lightning.data import scaling
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
-from rl_lightning.data.pay import Pay
+from rl_lightning.data.pay import Measures, Pay
 from rl_lightning.data.scaling import Units
-from rl_lightning.engine import Engine, Population, modes
+from rl_lightning.engine import Population, RandomStream, modes
 from rl_lightning.envs.actions import Actions, native
 from rl_lightning.envs.batched import Policy
 from rl_lightning.envs.task import Task
 from rl_lightning.functional import Schedule
 from rl_lightning.training import plan
-from rl_lightning.training.evaluation import SELECTION_STARTS, Evaluator
+from rl_lightning.training.evaluation import SELECTION_STARTS
 from rl_lightning.training.learner import Maths, Objective, Periodic
 from rl_lightning.training.session import Parts, Session
 from rl_lightning.types import EnvLike, Loss, UsageError
@@ -82,6 +86,8 @@ class Algorithm(LightningModule):
         env: EnvLike,
         *,
         reward: rewards.RewardLike = "env",
+        true_reward: rewards.RewardLike = "env",
+        log_info: Sequence[str] | str = (),
         total_steps: Count | None = None,
         total_episodes: Count | None = None,
         seed: Natural | None = None,
@@ -91,11 +97,11 @@ class Algorithm(LightningModule):
         activation: networks.Activation = "relu",
         layer_norm: bool = False,
         init: networks.Init = "torch",
-        network: networks.Network | None = None,
+        network: networks.Network | str | None = None,
         lr: Positive = 1e-3,
         lr_decay_steps: Literal["auto"] | Count | None = "auto",
         lr_final_factor: Fraction = 0.0,
-        optimizer: Callable[..., torch.optim.Optimizer] | None = None,
+        optimizer: Callable[..., torch.optim.Optimizer] | str | None = None,
         max_grad_norm: Positive | None = None,
         gamma: Fraction = 0.99,
         obs_scale: Literal["auto", "bounds"] | Sequence[Positive] | None = "auto",
@@ -106,14 +112,19 @@ class Algorithm(LightningModule):
         max_episode_steps: Count | None = None,
         env_kwargs: dict[str, Any] | None = None,
         env_workers: Natural = 0,
+        env_copies: Literal["auto"] | bool = "auto",
+        action_mask: bool = True,
         tensor_env: Literal["auto"] | bool = "auto",
         compile: Literal["auto"] | bool = "auto",
         check_finite: bool = True,
     ) -> None:
         """
         Args:
-            env: A Gymnasium id, or file.py:make_env.
-            reward: What to learn from, such as "env + 0.5*swing_up" or "my_rewards.py:name".
+            env: A Gymnasium id, file.py:name, or envpool:Id; in Python also an env, a TensorEnv,
+                or a class or function that gives one.
+            reward: What to learn from, such as "env - 0.1*info.energy" or "my_rewards.py:name".
+            true_reward: What the task really is, such as "success". It decides solved and best.
+            log_info: Keys of the env's info to make curves of, such as [energy,crashed].
             total_steps: The budget in env steps a seed; 100,000 if there is no other.
             total_episodes: The budget in episodes a seed.
             seed: The first seed; `seed_everything`'s by default, or else 0.
@@ -123,12 +134,14 @@ class Algorithm(LightningModule):
             activation: The hidden layers' activation.
             layer_norm: Normalise each hidden layer.
             init: How weights start.
-            network: Your own `(inputs, outputs) -> nn.Module`, in place of the MLP.
+            network: Your own `(inputs, outputs) -> nn.Module` in place of the MLP, or its
+                file.py:name.
             lr: The learning rate.
             lr_decay_steps: Lower the learning rate linearly over this many env steps; "auto"
                 is the budget, or 20,000 if that is more.
             lr_final_factor: The fraction of lr at which that decay ends.
-            optimizer: Your own `(parameters, lr=...) -> Optimizer`, in place of Adam.
+            optimizer: Your own `(parameters, lr=...) -> Optimizer` in place of Adam, or its
+                file.py:name.
             max_grad_norm: Clip each seed's gradient to this norm.
             gamma: The discount.
             obs_scale: Divide observations by these. "auto" standardises each number by its
@@ -140,6 +153,8 @@ class Algorithm(LightningModule):
             max_episode_steps: The time limit; the env's own by default.
             env_kwargs: Arguments for the env's constructor.
             env_workers: Step training envs in this many subprocesses.
+            env_copies: May several copies of the env be open at once? "auto" tries it.
+            action_mask: Obey the env's info["action_mask"] or action_masks(), if it has one.
             tensor_env: Train on the env's tensor version, if it has one.
             compile: Compile the hooks; "auto" does if the run is long enough to repay it.
             check_finite: Stop at a NaN or an infinity.
@@ -154,7 +169,8 @@ class Algorithm(LightningModule):
         self.seeds, self.num_envs, self.gamma = given.get("seeds", seeds), num_envs, gamma
         self.hidden_sizes, self.activation = hidden_sizes, activation
         self.layer_norm, self.init = layer_norm, init
-        self._make_network, self._make_optimizer = network, optimizer
+        self._make_network = user_code.function("network", network)
+        self._make_optimizer = user_code.function("optimizer", optimizer)
         self.lr, self.lr_decay_steps, self.lr_final_factor = lr, lr_decay_steps, lr_final_factor
         self.max_grad_norm, self.check_finite = max_grad_norm, check_finite
         self.eval_every, self.eval_episodes = eval_every, eval_episodes
@@ -162,21 +178,22 @@ class Algorithm(LightningModule):
         self.schedules: dict[str, Schedule] = {}
 
         if not hasattr(self, "task"):  # a checkpoint or a population has supplied it
-            self.task = Task.of(env, env_kwargs, max_episode_steps)
+            self.task = Task.of(env, env_kwargs, max_episode_steps, action_mask, env_copies)
+        self.task = self.task.as_asked(action_mask, env_copies)
         self.obs_size = self.task.obs_size
         self.obs_scaling = scaling.of_observations(
-            self.task.observation_space, obs_scale, obs_centre
+            self.task.observation_space, obs_scale, obs_centre, self.task.mask_size
         )
         self.reward_scaling = scaling.of_rewards(reward_scale)
-        self.reward = reward if isinstance(reward, NotStored) else rewards.resolve(reward)
-        if isinstance(network, nn.Module):
+        self.reward, self.true_reward = (
+            x if isinstance(x, NotStored) else rewards.resolve(x) for x in (reward, true_reward)
+        )
+        self._logged = rewards.text.info_keys(log_info)
+        if isinstance(self._make_network, nn.Module):
             raise UsageError(
                 "network must make a new module each time: lambda inputs, outputs: ..."
             )
-        if tensor_env is True and self.task.source and (env_workers or not self.task.physics):
-            raise UsageError("tensor_env needs an unmodified classic control id and no env_workers")
-        if env_workers > seeds * num_envs:
-            raise UsageError(f"env_workers is {env_workers}, but there are {seeds * num_envs} envs")
+        plan.require_playable(self.task, seeds * num_envs, env_workers, tensor_env)
         if lr_final_factor and not lr_decay_steps:
             raise UsageError("lr_final_factor has no effect without lr_decay_steps")
 
@@ -228,9 +245,17 @@ class Algorithm(LightningModule):
     def mlp(self, inputs: int, outputs: int, output_gain: float = 1.0) -> nn.Module:
         """A new network, as the settings describe it."""
         if make := self._make_network:
-            return networks.on_batches(make(inputs, outputs))
+            unseen = self.task.mask_size if inputs == self.obs_size else 0
+            return networks.on_batches(make(inputs - unseen, outputs), unseen)
         shape = (self.hidden_sizes, self.activation, self.layer_norm, self.init)
         return networks.mlp(inputs, outputs, *shape, output_gain)
+
+    def masked(self, values: Tensor, obs: Tensor) -> Tensor:
+        """Values or logits `[B, ..., options]`, with -1e9 where an action mask forbids one.
+
+        `self.q`, `self.q_target` and `self.actor` do this by themselves.
+        """
+        return masking.masked(values, obs, self.actions)
 
     def add_schedule(self, name: str, schedule: Schedule) -> None:
         """Make `self.<name>` a tensor that follows `schedule(env_steps)`, block by block."""
@@ -284,47 +309,27 @@ class Algorithm(LightningModule):
     def units(self) -> Units:
         return Units(self.obs_scaling, self.reward_scaling)
 
-    def predict(self, obs: Any) -> Any:
-        """The greedy action for one Gymnasium observation, ready for `env.step`."""
-        action = Algorithm.forward(self, self.flat_observations([obs]))
-        return self.actions.converter()(action.numpy(force=True)[0])
+    def predict(self, obs: Any, mask: Any = None, explore: bool = False) -> Any:
+        """The action for one Gymnasium observation, ready for `env.step`.
 
-    def forward(self, obs: Tensor) -> Tensor:
+        It is the greedy one or, with `explore`, a draw from the policy that training follows.
+        """
+        playing.require_mask(self.task.name, self.task.mask_size > 0, mask is not None)
+        return playing.choose_one(self, self.task.plain_reader.observation(obs, mask), explore)
+
+    def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
         """Greedy actions in the env's units, for a batch of observations in its units."""
-        self._require_one("predict")
-        with modes.InEval(list(self.modules()) if self.training else ()):
-            return self.actions(self.act(self.obs_scaling(obs.flatten(1)), explore=False))
-
-    def flat_observations(self, observations: list[Any]) -> Tensor:
-        """Gymnasium observations as `[B, obs_size]`."""
-        flat = np.array(list(map(self.task.flattener(), observations)))
-        return torch.from_numpy(flat).to(self.device)
+        playing.require_mask(self.task.name, self.task.mask_size > 0, mask is not None)
+        flat = obs.flatten(1)
+        return playing.choose(self, flat if mask is None else torch.cat([flat, mask], -1))
 
     def score(self, episodes: int = 100, first_start: int = 0) -> np.ndarray:
-        """Greedy true returns `[seeds, episodes]` in real Gymnasium, from seeded resets."""
-        return self._returns(episodes, first_start, tensor=False).numpy()
-
-    def _returns(self, episodes: int, first_start: int, tensor: bool) -> Tensor:
-        policy = self.batched_policy(Population(self, self.seeds), explore=False)
-        parts = (self.task, self.seeds, policy, self.actions, Engine(self.device))
-        evaluator = Evaluator(*parts, tensor)
-        with contextlib.closing(evaluator), modes.InEval(list(self.modules())):
-            return evaluator.returns(episodes, first_start)
+        """Greedy true returns `[seeds, episodes]` in the real env, from seeded resets."""
+        return playing.scores(self, episodes, first_start).returns
 
     def batched_policy(self, members: Population, explore: bool) -> Policy:
         """Every seed's policy at once, as envs call it."""
-        wanted, scale = self.actions.shape, self.obs_scaling.forward
-
-        def act(obs: Tensor) -> Tensor:
-            action = self.behave(scale(obs)) if explore else self.act(scale(obs), explore=False)
-            if action.shape != obs.shape[:1] + wanted:
-                raise UsageError(
-                    f"act must return actions of shape {(len(obs), *wanted)} for "
-                    f"{len(obs)} observation(s), not {tuple(action.shape)}"
-                )
-            return action
-
-        return functools.partial(members.call, act)
+        return playing.policy(self, members, explore)
 
     def member(self, index: int, weights: dict[str, Tensor] | None = None) -> Self:
         """A copy, on the CPU, of one seed's agent: as it now stands, or with these `weights`."""
@@ -342,15 +347,17 @@ class Algorithm(LightningModule):
         state, shared = self.__getstate__(), self._given_objects()
         return copy_of(self, state, shared, index, weights).cpu().eval()
 
-    def export(self) -> export.Policy:
-        """The greedy policy as a plain `nn.Module`, with scaling and action mapping inside."""
-        self._require_one("export")
-        one = self.member(0)
-        return export.export(one, functools.partial(Algorithm.forward, one), self.task)
+    def export(self, path: str | Path | None = None) -> export.Policy:
+        """The greedy policy as a plain `nn.Module`, with scaling and action mapping inside.
 
-    def _require_one(self, what: str) -> None:
-        if self.seeds > 1:
-            raise UsageError(f"this is {self.seeds} agents; choose one with agent.member(i).{what}")
+        Given a `path` that ends in `.onnx`, it writes the same there.
+        """
+        playing.require_one(self, "export")
+        one = self.member(0)
+        policy = export.export(one, functools.partial(playing.choose, one), self.task)
+        if path is not None:
+            export.write_onnx(policy, path)
+        return policy
 
     def train(self, mode: bool = True) -> Self:
         """A part that was in eval mode while the rest trained, such as a target, stays in it."""
@@ -367,16 +374,16 @@ class Algorithm(LightningModule):
         construction.record_calls(cls, Algorithm)
 
     @classmethod
-    def on_task(cls, task: Task, arguments: dict[str, Any], **given: Any) -> Self:
+    def on_task(cls, task: Task, arguments: dict[str, Any], *args: Any, **given: Any) -> Self:
         """Construct one without making its env. `given` beats what the constructors would set."""
         agent = cls.__new__(cls)
         vars(agent).update(task=task, _given=given)
-        cls.__init__(agent, **arguments)
+        cls.__init__(agent, *args, **arguments)
         return agent
 
     def _constructed(self, call: construction.ConstructorCall) -> None:
         self.settings, self.arguments, self.assigned = call.settings, call.arguments, {}
-        self.actions = self.build_actions(self.task.action_space)
+        self.actions = self.task.masking(self.build_actions(self.task.action_space))
         self.defaults, self.equipment = call.defaults, self.equip()
         given = vars(self).pop("_given", None)
         if given and given.pop("is_scratch", False):
@@ -384,8 +391,7 @@ class Algorithm(LightningModule):
         plan.require_room_for_networks(self.obs_size, self.hidden_sizes, self.seeds)
         if given is None:  # a loaded one may only be wanted to predict
             plan.require_room_for_data(self.task, self.memory_needed(), self.seeds)
-        if isinstance(self.reward, rewards.Reward):
-            pay.try_reward(self.reward, self.task, self.actions)
+        self.task = assignments.task_for(self, self.reward)
         self._adopted = members.build(
             self,
             range(self.seed, self.seed + self.seeds),
@@ -395,13 +401,22 @@ class Algorithm(LightningModule):
             self._given_objects(),
         )
         self._sensitive = modes.sensitive(self, itself=False)
+        if self.task.mask_size:
+            self._obey_masks()
         chosen = {"seed": self.seed} if self.settings["seed"] is None else {}
         assignments.note(self, **chosen | (given or {}))
         self._watched = frozenset(self.settings)
 
+    def _obey_masks(self) -> None:
+        masking.apply_to_networks(self, self.actions, self.obs_size)
+        greedy = playing.policy(self, Population(self, self.seeds), False, corrected=False)
+        with RandomStream(0), modes.InEval(list(self.modules())):
+            shape = self.seeds, self.obs_size
+            masking.require_obeyed(type(self).__name__, greedy, self.actions, shape)
+
     def _constructed_for(self, seed: int) -> Self:
         """What the constructors alone make of another seed."""
-        same = {"seed": seed, "reward": self.reward}
+        same = {"seed": seed, "reward": self.reward, "true_reward": self.true_reward}
         arguments = {name: same.get(name, value) for name, value in self.arguments.items()}
         return self.on_task(
             self.task, arguments, seed=seed, defaults=self.defaults, is_scratch=True
@@ -431,7 +446,9 @@ class Algorithm(LightningModule):
 
     def fingerprint(self) -> Fingerprint:
         """Of the user's code and data behind the reward, the env and the algorithm, as they are."""
-        return fingerprint.of_run(self.reward, self.task, type(self), self.settings)
+        fetched = {"network": self._make_network, "optimizer": self._make_optimizer}
+        settings = self.settings | {k: x for k, x in fetched.items() if k in self.settings}
+        return fingerprint.of_run(self.reward, self.true_reward, self.task, type(self), settings)
 
     @functools.cached_property
     def original_code(self) -> Fingerprint:
@@ -453,6 +470,17 @@ class Algorithm(LightningModule):
         arguments.pop("weights_only", None)  # it is always on
         agent = saving.agent_in(checkpoint.read(checkpoint_path), cls, arguments)
         return agent.to(map_location or "cpu")
+
+    @classmethod
+    def init_from(cls, checkpoint_path: str | Path, env: EnvLike, **arguments: Any) -> Self:
+        """A new agent to fine-tune: it has a checkpoint's settings and weights, and explores less.
+
+        The env, the rewards, the budget and the seeds are the new run's own.
+        """
+        start = Start.read(checkpoint_path)
+        agent = cls(env, **start.settings(cls, names_taken(cls), arguments) | arguments)
+        start.apply(agent)
+        return agent
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         whole = formats.completed(state_dict, self.state_dict(), self._adopted, self.seeds)
@@ -483,6 +511,7 @@ class Algorithm(LightningModule):
     def session_parts(self) -> Parts:
         """What a session is handed."""
         assert isinstance(self.reward, rewards.Reward)
+        assert isinstance(self.true_reward, rewards.Reward)
         self._sensitive = modes.sensitive(self, itself=False)
         played = [m for part in self.as_they_played() if self._sensitive for m in part.modules()]
         after = None if type(self).after_update is Algorithm.after_update else self.after_update
@@ -492,6 +521,7 @@ class Algorithm(LightningModule):
             actions=self.actions,
             units=self.units,
             pay=self.build_pay(self.reward),
+            measures=Measures(self.true_reward, self._logged),
             policy=self.batched_policy,
             dataset=self.build_dataset,
             maths=Maths(*hooks, self._sensitive, played),
@@ -532,16 +562,21 @@ class Algorithm(LightningModule):
 
     def validation_step(self, batch: Any, *_: Any) -> Tensor:
         """The regular evaluation: true returns `[seeds, eval_episodes]`."""
-        return self._judge("eval/return", batch, self.eval_episodes, SELECTION_STARTS, True)
+        return self._judge("eval", batch, self.eval_episodes, SELECTION_STARTS, True)
 
     def test_step(self, batch: Any, *_: Any) -> Tensor:
         """What `score` gives: true returns `[seeds, 100]`."""
-        return self._judge("test/return", batch, 100, 0, False)
+        return self._judge("test", batch, 100, 0, False)
 
-    def _judge(self, tag: str, batch: Any, episodes: int, first_start: int, tensor: bool) -> Tensor:
+    def _judge(
+        self, stage: str, batch: Any, episodes: int, first_start: int, tensor: bool
+    ) -> Tensor:
         if not isinstance(batch, int):
             raise UsageError("an agent is judged on episodes that it plays; give no dataloader")
-        returns = self._returns(episodes, first_start, tensor)
+        scores = playing.scores(self, episodes, first_start, tensor)
+        returns, successes = map(torch.from_numpy, scores)
         logs = False if self.trainer.state.fn == TrainerFn.FITTING else None  # a fit has its curve
-        self.log(tag, returns.mean(1).quantile(0.5).float(), batch_size=1, logger=logs)
+        values = {"return": returns} | ({"success": successes} if self.task.has_success else {})
+        for name, x in values.items():
+            self.log(f"{stage}/{name}", x.mean(1).quantile(0.5).float(), batch_size=1, logger=logs)
         return returns

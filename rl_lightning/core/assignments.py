@@ -12,8 +12,9 @@ from torch.optim import Optimizer
 from rl_lightning import rewards
 from rl_lightning.core.settings import fitted
 from rl_lightning.core.stored import PLAIN, readable
-from rl_lightning.data.pay import try_reward
+from rl_lightning.data import carried
 from rl_lightning.engine.authors import is_ours
+from rl_lightning.envs.task import Task
 from rl_lightning.types import UsageError
 
 ASSIGNABLE = {
@@ -62,12 +63,19 @@ def follow_hparams(agent: Any) -> None:
 def assign(agent: Any, name: str, value: Any) -> None:
     value, session = _admitted(agent, name, value), vars(agent).get("session")
     if name == "reward":
-        value = try_reward(rewards.resolve(value), agent.task, agent.actions)
+        agent.task = task_for(agent, value := rewards.resolve(value))
     if session and name == "lr":
         session.rates.rescale(agent.lr, value)
     take_on(agent, name, value)
     if session:
         session.follow(agent.fit_workload())
+
+
+def task_for(agent: Any, reward: Any) -> Task:
+    """The agent's task, carrying all that is read of `info` if it is paid `reward`."""
+    every = (reward, agent.true_reward, *agent._logged)
+    known = (x for x in every if isinstance(x, rewards.Reward))  # a loaded one may be only a name
+    return carried.fitted_to(agent.task, agent.actions, *known)
 
 
 def take_on(agent: Any, name: str, value: Any) -> None:

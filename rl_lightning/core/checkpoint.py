@@ -37,7 +37,8 @@ MAY_CHANGE = {
 }
 """The settings that a resumed run may change."""
 
-ONLY_FOR_TRAINING = {"env", "env_kwargs", "reward", "optimizer"}
+REWARDS, FUNCTIONS = ("reward", "true_reward"), ("network", "optimizer")
+NOT_FOR_PREDICTING = {"env", "env_kwargs", *REWARDS, "optimizer"}
 
 
 def stored_reward(reward: rewards.Reward | NotStored) -> Any:
@@ -108,13 +109,20 @@ def require_class(saved: dict[str, Any], cls: type) -> None:
         raise UsageError(f"the checkpoint holds a {saved['algorithm']}, not a {cls.__name__}")
 
 
+def arguments_in(saved: dict[str, Any]) -> dict[str, Any]:
+    """None of them can name code to run."""
+    arguments = {name: from_stored(value) for name, value in saved["arguments"].items()}
+    for name in (name for name in REWARDS + FUNCTIONS if isinstance(arguments.get(name), str)):
+        text = arguments[name]
+        arguments[name] = str(rewards.parse(text, False)) if name in REWARDS else NotStored(text)
+    return arguments
+
+
 def blueprint(saved: dict[str, Any], given: dict[str, Any]) -> tuple[Task, dict[str, Any]]:
     """The task and arguments of a saved agent. Only `given` arguments can name code to run."""
-    arguments = {name: from_stored(value) for name, value in saved["arguments"].items()}
-    if isinstance(arguments.get("reward"), str):
-        arguments["reward"] = str(rewards.parse(arguments["reward"], files=False))
+    arguments = arguments_in(saved)
     for name, value in (arguments | given).items():
-        if isinstance(value, NotStored) and name not in ONLY_FOR_TRAINING:
+        if isinstance(value, NotStored) and name not in NOT_FOR_PREDICTING:
             raise UsageError(
                 f"{name} was your own code or data ({value.name}); pass it again as {name}="
             )
@@ -132,7 +140,9 @@ def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, env_id: 
     env = arguments["env"]
     if not has_env:
         env = env_id if env_id in gym.registry else stored.require_source()
-    task = Task.of(env, kwargs, arguments.get("max_episode_steps"))
+    trying = bool(stored.mask_size), arguments.get("env_copies", "auto")
+    task = Task.of(env, kwargs, arguments.get("max_episode_steps"), *trying)
+    require_same_mask(bool(stored.mask_size), task)
     for space in ("observation_space", "action_space"):
         if task.describe()[space] != stored.describe()[space]:
             raise UsageError(
@@ -140,6 +150,12 @@ def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, env_id: 
                 f"but {task.name} has {getattr(task, space)}"
             )
     return task
+
+
+def require_same_mask(had_one: bool, task: Task) -> None:
+    if had_one != bool(task.mask_size):
+        then, now = ("under an", "none") if had_one else ("with no", "one; set action_mask=False")
+        raise UsageError(f"the agent was trained {then} action mask, but {task.name} has {now}")
 
 
 def require_given_again(arguments: dict[str, Any]) -> None:
@@ -158,7 +174,7 @@ def require_same_run(
     if "training" not in saved:
         raise UsageError("this checkpoint holds weights only; resume from last.ckpt")
     before, after = (h["settings"] | {"algorithm": h["algorithm"]} for h in (saved, now))
-    before, after = before | saved["task"], after | now["task"]
+    before, after = before | _facts(saved["task"]), after | _facts(now["task"])
     before["tensor_env"] = saved["training"]["plan"]["tensor_env"]
     if after["tensor_env"] == "auto":
         del after["tensor_env"]
@@ -180,6 +196,13 @@ def require_same_run(
             "Put it back or, to mix the two versions in one run, give --accept_edits true (in "
             "Python, set agent.accept_edits = True)"
         )
+
+
+def _facts(task: dict[str, Any]) -> dict[str, Any]:
+    """Those that a run's saved state depends on."""
+    own = {name: value for name, value in task.items() if name not in ("habits", "info_keys")}
+    mask, why_one = task["habits"]["mask"], task["habits"]["why_one"]
+    return own | {"having an action mask": bool(mask), "being run as one env": bool(why_one)}
 
 
 class SafeCheckpointIO(TorchCheckpointIO):

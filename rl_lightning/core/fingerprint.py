@@ -27,6 +27,7 @@ from torch import Tensor, nn
 
 from rl_lightning.core.stored import ABSENT, plain
 from rl_lightning.engine.authors import is_ours, is_users
+from rl_lightning.envs import TensorEnv
 from rl_lightning.envs.task import Task
 
 Fingerprint = dict[str, dict[str, str]]
@@ -49,12 +50,16 @@ BY_THEIR_TEXT = (
 VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 
 
-def of_run(reward: Any, task: Task, cls: type, settings: dict[str, Any]) -> Fingerprint:
-    elsewhere = {"env", "env_kwargs", "reward"}
+def of_run(reward: Any, true: Any, task: Task, cls: type, settings: dict[str, Any]) -> Fingerprint:
+    def terms(reward: Any) -> list[Any]:
+        parts = getattr(reward, "weights", ())  # a loaded agent may only know a reward's name
+        return [x for part in parts for x in (part.function, part.is_potential)]
+
+    elsewhere = {"env", "env_kwargs", "reward", "true_reward"}
     objects = [x for k, x in settings.items() if k not in elsewhere and ABSENT in str(plain(x))]
-    terms = getattr(reward, "weights", ())  # a loaded agent may only know its reward's name
     parts = {
-        "reward": [x for part in terms for x in (part.function, part.is_potential)],
+        "reward": terms(reward),
+        "true reward": terms(true),
         "env": task.code(),
         "algorithm": [parent for parent in cls.__mro__ if is_users(parent.__module__)] + objects,
     }
@@ -193,7 +198,7 @@ class _Reader:
         return None
 
     def _class(self, cls: type, name: str) -> None:
-        unused = ("render", "close", "metadata") if issubclass(cls, gym.Env) else ()
+        unused = ("render", "close", "metadata") if issubclass(cls, gym.Env | TensorEnv) else ()
         members = {
             key: member
             for key, member in vars(cls).items()

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rl_lightning.envs import spaces
+from rl_lightning.envs.habits import Habits
 from rl_lightning.envs.task import Task
 from rl_lightning.envs.thresholds import applies_to_id
 
 FORMAT = 2
 
 ADDED = {"reward_scale": None, "hold_steps": 1, "initial_std": 1.0}
+ADDED |= {"action_mask": False, "env_copies": True}
 """The settings that format 1 lacked, with the values that give what it did."""
 
 RETUNED = {
@@ -34,6 +37,7 @@ def upgrade_checkpoint(contents: dict[str, Any], saved: dict[str, Any]) -> None:
     settings, task, training = saved["settings"], saved["task"], saved.get("training")
     saved |= {"format": FORMAT, "assigned": {}, "identity": {}}
     task["id"] = _with_version(task["name"]) if task.pop("is_id") else None
+    task |= {"habits": Habits()._asdict(), "info_keys": []}
     if task["id"] and not applies_to_id(task["id"], settings["env_kwargs"], task["time_limit"]):
         task["threshold"] = None
 
@@ -108,7 +112,13 @@ def _upgrade_training(training: dict[str, Any], settings: dict[str, Any], time_l
     }
     episodes = training["data"]["collector"]["episodes"]
     total, at_start = episodes.pop("total"), episodes.pop("at_start")
-    episodes |= {"steps": total[..., 0].sum(-1), "so_far": total - at_start}
+    episodes |= {"steps": total[..., 0].sum(-1), "so_far": pad(total - at_start, (0, 1))}
+    episodes["rows"] = pad(episodes["rows"], (0, 1), value=np.nan)  # success wasn't noted
+    envs = training["data"]["collector"]["envs"]
+    if "state" in envs:
+        envs["state"] = [envs["state"]]
+    else:
+        envs |= {"first_obs": None, "resets": [0] * len(envs["seeds"])}
 
 
 def _upgrade_replay(
@@ -120,7 +130,7 @@ def _upgrade_replay(
     newest n - 1 steps of each env could still grow, and `recent` held them as single steps.
     """
     rows, recent, size = replay.pop("rows"), replay.pop("recent"), len(centre)
-    single = torch.nn.functional.pad(recent.transpose(0, 1).flatten(1, 2), (1, 0), value=gamma)
+    single = pad(recent.transpose(0, 1).flatten(1, 2), (1, 0), value=gamma)
     count = min(single.shape[1], int(replay["added"]))
     places = (replay["added"] + torch.arange(-count, 0)) % max(1, rows.shape[1])
     rows[:, places] = single[:, single.shape[1] - count :]

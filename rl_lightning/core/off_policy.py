@@ -35,6 +35,7 @@ class OffPolicy(Algorithm):
         batch_size: Count = 64,
         buffer_size: Count = 100_000,
         learning_starts: Literal["auto"] | Natural = 500,
+        random_warm_up: bool = True,
         steps_per_block: Count | None = None,
         updates_per_block: Count | None = None,
         n_step: Literal["auto"] | Count = 1,
@@ -51,6 +52,7 @@ class OffPolicy(Algorithm):
             buffer_size: Transitions that each seed's replay buffer holds.
             learning_starts: Env steps before the first update; "auto" is a 20th of the budget,
                 from 500 to 2,500.
+            random_warm_up: Until then, take Box actions uniformly at random.
             steps_per_block: Env steps between bouts of updates, over all num_envs; about 32.
             updates_per_block: Updates in each bout; one for each step by default.
             n_step: Steps of real reward in each target; "auto" is 3, or 1 for Discrete
@@ -78,6 +80,7 @@ class OffPolicy(Algorithm):
             space = self.task.action_space
             hold_steps = 1 if isinstance(space, Box) and flatdim(space) > 3 else 100
         self.learning_starts, self.hold_steps = learning_starts, hold_steps
+        self.random_warm_up = random_warm_up
         self.steps_per_block = steps_per_block or math.ceil(32 / self.num_envs) * self.num_envs
         self.updates_per_block = updates_per_block or self.steps_per_block
         self.prioritized, self.priority_alpha = prioritized, priority_alpha
@@ -103,7 +106,7 @@ class OffPolicy(Algorithm):
 
     def _constructed(self, call: ConstructorCall) -> None:
         super()._constructed(call)
-        if self.actions.continuous:
+        if self.actions.continuous and self.random_warm_up:
             self.add_schedule("warming_up", functools.partial(operator.gt, self.learning_starts))
 
     def equip(self) -> dict[str, tuple[str, ...]]:

@@ -121,6 +121,8 @@ class OnPolicy(PolicyGradient):
             minibatches: Updates in each pass.
         """
         super().__init__(env, **kwargs)
+        if self.task.sole and not self.env_workers:  # one long rollout, so that no step waits
+            rollout_steps, self.num_envs = rollout_steps * self.num_envs, 1
         self.rollout_steps, self.epochs, self.minibatches = rollout_steps, epochs, minibatches
         self.steps_per_block = rollout_steps * self.num_envs
         if self.steps_per_block % minibatches:

@@ -15,15 +15,18 @@ log = logging.getLogger(__name__)
 def header(agent: Any) -> dict[str, Any]:
     """How to construct this agent again."""
     arguments = to_stored(agent.arguments)
-    if "reward" in arguments:
-        arguments["reward"] = checkpoint.stored_reward(agent.reward)
+    rewards = {name: getattr(agent, name) for name in checkpoint.REWARDS}
+    arguments |= {k: checkpoint.stored_reward(x) for k, x in rewards.items() if k in arguments}
+    named = {"env": agent.task.name} | {name: str(x) for name, x in rewards.items()}
+    files = (name for name in checkpoint.FUNCTIONS if isinstance(agent.settings.get(name), str))
+    named |= {name: agent.settings[name].rpartition(":")[2] for name in files}
     return {
         "format": formats.FORMAT,
         "algorithm": type(agent).__name__,
         "built_in": is_ours(type(agent).__module__),
         "arguments": arguments,
         "defaults": agent.defaults,  # so that a later default changes nothing
-        "settings": plain(agent.settings) | {"env": agent.task.name, "reward": str(agent.reward)},
+        "settings": plain(agent.settings) | named,
         "identity": {"seed": agent.seed, "seeds": agent.seeds},
         "assigned": to_stored(agent.assigned),
         "task": agent.task.describe(),
@@ -71,6 +74,7 @@ def prepare_to_resume(saved: dict[str, Any], agent: Any) -> None:
         _construct_again(agent, agent.defaults | kept)
     code = None if agent.accept_edits else agent.original_code
     checkpoint.require_same_run(saved, header(agent), code)
+    agent.task.info_keys.update(saved["task"]["info_keys"])
 
 
 def kept_defaults(then: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:

@@ -61,6 +61,10 @@ def constructors(cls: type) -> Iterator[Callable[..., None]]:
             return
 
 
+def names_taken(cls: type) -> set[str]:
+    return {name for init in constructors(cls) for name in inspect.signature(init).parameters}
+
+
 def global_seed() -> int:
     """That of Lightning's `seed_everything`, or 0."""
     return int(os.environ.get("PL_GLOBAL_SEED", 0))

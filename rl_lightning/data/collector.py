@@ -1,20 +1,26 @@
 """Playing the envs, and turning their rows into steps to learn from."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rl_lightning import rewards
+from rl_lightning.data import carried
 from rl_lightning.data.episodes import EpisodeLog
-from rl_lightning.data.pay import Pay, in_env_units
+from rl_lightning.data.pay import Measures, Pay, in_env_units
 from rl_lightning.engine import Engine, RandomStream
+from rl_lightning.envs import generators, masks
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.batched import Envs
 from rl_lightning.envs.layout import Rows
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards.builtin import is_built_in
-from rl_lightning.types import Transition, map_tensors
+from rl_lightning.types import SUCCESS, Transition, UsageError, map_tensors
+
+PATIENCE = 2_000  # steps, and one whole episode, within which a key of `info` must turn up
 
 
 class Collector:
@@ -26,39 +32,76 @@ class Collector:
         envs: Envs,
         actions: Actions,
         pay: Pay,
+        measures: Measures,
         engine: Engine,
         random: RandomStream,
         first_seed: int,
         check_finite: bool,
     ) -> None:
         self.task, self.envs, self.layout, self.actions = task, envs, envs.layout, actions
-        self.pay, self.engine, self.random = pay, engine, random
-        self.is_built_in = is_built_in(pay.reward)
+        self.pay, self.engine, self.random, self.first_seed = pay, engine, random, first_seed
+        self.true_reward, self.logged = measures
+        self.is_true_env = self.true_reward == rewards.env
+        self.is_built_in = is_built_in(pay.reward) and is_built_in(self.true_reward)
+        self.may_draw = task.has_users_code
         self.measures = dict(task.known.measures)
+        names = [name.removeprefix("info.") for reward in self.logged for name in reward.names]
         extras = [*self.measures, *(f"reward/{name}" for name in pay.reward.names)]
-        self.episodes = EpisodeLog(envs.shape, first_seed, extras, check_finite, engine.device)
+        extras += [f"{kind}/{name}" for kind in ("info", "info_last") for name in names]
+        log = (envs.shape, first_seed, extras, check_finite, engine.device)
+        self.episodes = EpisodeLog(*log, has_success=lambda: task.has_success)
         self.steps = np.zeros(envs.shape[0], np.int64)  # for each seed
+
+    def _seeded(self) -> contextlib.AbstractContextManager[None]:
+        """For an env that draws from a global generator too seldom to have been noticed."""
+        key = self.first_seed, int(self.steps.sum())
+        return generators.seeded(*key) if self.may_draw else contextlib.nullcontext()
 
     def play(self, steps: int) -> Rows:
         """The next `steps` steps of every env: `[T, S, E]`."""
         self.steps += steps * self.envs.shape[1]
-        return self.envs.rollout(steps)
+        with self._seeded():
+            return self.envs.rollout(steps)
 
     def play_episodes(self) -> tuple[Rows, Tensor]:
         """One whole episode of every env, and which of its rows are real steps."""
-        rows, valid = self.envs.whole_episodes()
+        with self._seeded():
+            rows, valid = self.envs.whole_episodes()
         self.steps += valid.sum((0, 2)).numpy(force=True)
         return rows, valid
 
+    def make_way(self) -> None:
+        with self.random, self._seeded():
+            self.envs.make_way()
+
+    def check(self, is_last: bool) -> None:
+        """Raise what playing couldn't."""
+        self.envs.check()
+        self.episodes.drain()
+        task = self.task
+        is_obeyed = task.mask_size or task.ignores_masks or not masks.choices(task.action_space)
+        if masks.KEY in task.info_keys and not is_obeyed:
+            raise UsageError(
+                f"{task.name} gives an action_mask as it steps, but none as it is reset, where "
+                "the first action needs one; add it to that info too, or set action_mask=False"
+            )
+        if self.episodes.size and (is_last or self.steps.sum() >= PATIENCE):
+            carried.require_reported(self.task)
+
     def with_pay(self, rows: Rows) -> tuple[Tensor, ...]:
-        """What `score` takes: the rows and, if the reward is a user's, what each term pays.
+        """What `score` takes: the rows and, if a reward is a user's, what each term pays.
 
         That is never compiled: it runs once a block, and a curriculum may change it in each.
         """
         if self.is_built_in:
             return rows
         steps = self._as_rewards_see(self.layout.transitions(rows))
-        return *rows, self.pay.shares(steps).unflatten(0, rows[0].shape[:3])
+        return *rows, *(x.unflatten(0, rows[0].shape[:3]) for x in self._paid(steps))
+
+    def _paid(self, steps: Transition) -> tuple[Tensor, Tensor]:
+        """Each term's share, and the true reward."""
+        true = steps.reward if self.is_true_env else self.true_reward(steps)
+        return self.pay.shares(steps), true
 
     def _as_rewards_see(self, t: Transition) -> Transition:
         flat = map_tensors(lambda x: x.flatten(0, 2), t)
@@ -68,15 +111,20 @@ class Collector:
         self, with_pay: tuple[Tensor, ...], valid: Tensor | None = None
     ) -> tuple[Rows, Tensor, Tensor]:
         """The rows, the reward to learn from `[T, S, E]`, and statistics for the episode log."""
-        rows = with_pay if self.is_built_in else with_pay[:-1]
+        rows = with_pay if self.is_built_in else with_pay[:-2]
         t = self.layout.transitions(rows)
         raw = self._as_rewards_see(t)
-        shares = self.pay.shares(raw) if self.is_built_in else with_pay[-1].flatten(0, 2)
+        shares, true = (
+            self._paid(raw) if self.is_built_in else (x.flatten(0, 2) for x in with_pay[-2:])
+        )
         observed = (t.obs - t.next_obs).sum(-1).flatten().float()  # finite only if both are
         done = (raw.terminated | raw.truncated).float()
         measures = [measure(raw) for measure in self.measures.values()]
-        columns = [done, observed, torch.ones_like(done), raw.reward, shares.sum(-1), *measures]
-        statistics = torch.cat([torch.stack(columns, -1), shares], -1).unflatten(0, t.reward.shape)
+        logged = [reward(raw) for reward in self.logged]
+        first = [done, observed, torch.ones_like(done), true, shares.sum(-1), *measures]
+        last = [*logged, *(done * x for x in logged), raw.info[SUCCESS]]
+        columns = [torch.stack(first, -1), shares, torch.stack(last, -1)]
+        statistics = torch.cat(columns, -1).unflatten(0, t.reward.shape)
         paid = self.pay.learnt(shares).view(t.reward.shape)
         if valid is None:
             return rows, paid, statistics
@@ -93,6 +141,7 @@ class Collector:
         """Returns a mask `[S, E]` of the envs that had to begin a new episode."""
         self.steps = np.array(state["steps"])
         self.episodes.load_state_dict(state["episodes"])
-        lost = self.envs.load_state_dict(state["envs"])
+        with self._seeded():
+            lost = self.envs.load_state_dict(state["envs"])
         self.episodes.abandon(lost)
         return lost

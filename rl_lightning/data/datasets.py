@@ -165,9 +165,8 @@ class Fresh(Blocks):
         """What `prepare` makes of steps `[T, S, E]`, as `[S, T * E, ...]`."""
         t = self.collector.layout.transitions(rows)
         self.units.reward.measure(paid[..., None], valid)
-        rollout = self.units.scaled(
-            Rollout(*t._replace(reward=paid, truncated=t.truncated | ~valid), valid)
-        )
+        ends = t.terminated, t.truncated | ~valid
+        rollout = self.units.scaled(Rollout(t.obs, t.action, paid, t.next_obs, *ends, valid))
         prepared = self.prepare(map_tensors(lambda field: field.transpose(0, 1), rollout))
         return map_tensors(lambda field: field.flatten(1, 2), prepared)
 

@@ -1,6 +1,6 @@
 """The record of finished training episodes, built from per-step statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,18 +23,24 @@ class EpisodeLog:
         extras: Sequence[str],
         check_finite: bool,
         device: torch.device,
+        has_success: Callable[[], bool] = bool,
     ) -> None:
+        self.has_success = has_success  # which an env may show only as an episode ends
         self.first_seed, self.check_finite = first_seed, check_finite
-        self.sums = ["length", "return", "shaped_return", *extras]
-        self.columns = ["seed", "episode", "env_steps", *self.sums]
+        self.sums = ["length", "return", "shaped_return", *extras, "success"]
+        self.all_columns = ["seed", "episode", "env_steps", *self.sums]
         self.pending: list[Tensor] = []
         self.counted = 0  # how many of `pending` are in `finished` already
         self.finished = np.zeros(shape[0], np.int64)
-        self.rows = np.zeros((0, len(self.columns)))
+        self.rows = np.zeros((0, len(self.all_columns)))
         self.size = 0  # how many of `rows` are in use
         self.listed = np.zeros(shape[0], np.int64)
         self.steps = torch.zeros(shape[0], dtype=torch.float64, device=device)
         self.so_far = torch.zeros(*shape, len(self.sums), dtype=torch.float64, device=device)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.all_columns if self.has_success() else self.all_columns[:-1]
 
     def add(self, statistics: Tensor) -> None:
         """Take in a block's `[T, S, E, C]`."""
@@ -89,7 +95,7 @@ class EpisodeLog:
         rows[:, 0] += self.first_seed
         self.listed += counts
         if self.size + len(rows) > len(self.rows):
-            self.rows = np.resize(self.rows, (2 * (self.size + len(rows)), len(self.columns)))
+            self.rows = np.resize(self.rows, (2 * (self.size + len(rows)), self.rows.shape[1]))
         self.rows[self.size : self.size + len(rows)] = rows
         self.size += len(rows)
 
@@ -99,7 +105,12 @@ class EpisodeLog:
         source = {OBSERVED: "the env's observation", RETURN: "the env's reward"}.get(column)
         if source is None:
             terms = [name for name, b in zip(self.sums, bad[time, member, env, LENGTH:]) if b]
-            source = f"the reward term {terms[-1].removeprefix('reward/')!r}"
+            kind, _, name = terms[-1].partition("/")
+            source = (
+                f"info[{name!r}]"
+                if kind.startswith("info")
+                else f"the reward term {name or kind!r}"
+            )
         return NonFiniteError(
             f"{source} is not finite at step {int(env_steps[time, member])} "
             f"of seed {self.first_seed + member}"

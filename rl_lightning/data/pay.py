@@ -1,44 +1,29 @@
 """Paying each step the reward that the agent learns from."""
 
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import gymnasium as gym
 import torch
 from torch import Tensor
 
-from rl_lightning.engine import RandomStream
 from rl_lightning.envs.actions import Actions
-from rl_lightning.envs.layout import Column, Layout
 from rl_lightning.envs.spaces import unflatten
-from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
 from rl_lightning.types import Transition
 
 
 def in_env_units(t: Transition, space: gym.Space, actions: Actions) -> Transition:
     """Stored steps as rewards see them: raw observations, and actions as the env took them."""
-    return t._replace(
-        obs=unflatten(space, t.obs), action=actions(t.action), next_obs=unflatten(space, t.next_obs)
-    )
+    obs, next_obs = (unflatten(space, x) for x in (t.obs, t.next_obs))
+    return t._replace(obs=obs, action=actions(t.action), next_obs=next_obs)
 
 
-def made_up_steps(task: Task, actions: Actions, count: int = 7) -> Transition:
-    """Steps of the right types and shapes, on which to try a reward before any env is played.
+class Measures(NamedTuple):
+    """What episodes are judged and described by, and never paid."""
 
-    Stored studies know a reward by what it pays for these, so the numbers must not change.
-    """
-    layout = Layout.of_steps(Column((task.obs_size,)), actions.column)
-    (floats,) = layout.zeros(count)
-    rows = (torch.rand(floats.shape, generator=torch.Generator()),)
-    return in_env_units(layout.transitions(rows), task.observation_space, actions)
-
-
-def try_reward(reward: Reward, task: Task, actions: Actions) -> Reward:
-    """Refuse a reward that doesn't fit the task."""
-    with RandomStream(0):
-        reward.check(made_up_steps(task, actions))
-    return reward
+    true_reward: Reward
+    logged: Sequence[Reward]  # a key of `info` each
 
 
 class Pay:

@@ -43,6 +43,9 @@ class Scaling(nn.Module):
     def measure(self, values: Tensor, valid: Tensor | None) -> None:
         """Take in steps `[T, S, E, D]`, of which `valid` `[T, S, E]` marks the real ones."""
 
+    def weigh_at_most(self, steps: int) -> None:
+        """What it has measured so far counts as no more than this."""
+
 
 class Measured(Scaling):
     """Keeps the sums of the first four powers of each number, over all that it has been shown."""
@@ -53,6 +56,11 @@ class Measured(Scaling):
     def __init__(self, centre: Tensor) -> None:
         super().__init__(centre, torch.ones(len(centre)))
         self.keep(count=torch.zeros(1, 1).double(), sums=torch.zeros(4, len(centre)).double())
+
+    def weigh_at_most(self, steps: int) -> None:
+        share = (steps / self.count).clamp(max=1)
+        self.count *= share
+        self.sums *= share
 
     def _by_seed(self, values: Tensor) -> Tensor:
         return values.transpose(0, 1).reshape(*self.count.shape[:-2], -1, values.shape[-1]).double()
@@ -127,7 +135,8 @@ class RewardSize(Measured):
 
     def measure(self, values: Tensor, valid: Tensor | None) -> None:
         _, second, _, fourth = self._add(self._by_seed(values), valid)
-        self.heard.copy_(self._set_scale(second / REWARD**2, second, fourth).view_as(self.heard))
+        is_set = self._set_scale(second / REWARD**2, second, fourth).view_as(self.heard)
+        self.heard.copy_(torch.maximum(self.heard, is_set))
 
 
 class Units(NamedTuple):
@@ -151,7 +160,9 @@ def of_observations(
     space: Space,
     scale: Literal["auto", "bounds"] | Sequence[float] | None,
     centre: Sequence[float] | None,
+    mask_size: int = 0,
 ) -> Scaling:
+    """The flags of a mask, which end an observation, pass as they are."""
     low, high = spaces.bounds(space)
     known = (low > -spaces.UNBOUNDED) & (high < spaces.UNBOUNDED) & (low < high)
     known &= scale == "bounds"
@@ -163,12 +174,16 @@ def of_observations(
     for name, value in values.items():
         if value.shape != low.shape:
             raise UsageError(f"obs_{name} needs {len(low)} numbers, one for each observed value")
-    middle = torch.from_numpy(
-        values["centre"].astype(np.result_type(spaces.flat_dtype(space), "f"))
-    )
+    padded = {
+        name: torch.from_numpy(np.pad(value, (0, mask_size), constant_values=name != "centre"))
+        for name, value in values.items()
+    }
+    is_double = spaces.flat_dtype(space) == np.float64
+    middle = padded["centre"].double() if is_double else padded["centre"].float()
     if scale == "auto":
-        return Standardising(middle, torch.from_numpy(spaces.quantities(space)), centre is None)
-    return Scaling(middle, torch.from_numpy(values["scale"]).float())
+        free = np.pad(spaces.quantities(space), (0, mask_size))
+        return Standardising(middle, torch.from_numpy(free), centre is None)
+    return Scaling(middle, padded["scale"].float())
 
 
 def of_rewards(scale: Literal["auto"] | float | None) -> Scaling:

@@ -97,14 +97,22 @@ class Population:
                     tensors[i].copy_(named[name].detach())
             return result
 
-        try:
-            return torch.vmap(one_member, randomness="different")(self.tensors, *args)
-        except RuntimeError as error:
-            if not any(sign in str(error) for sign in ("vmap", "Batching rule", "have storage")):
-                raise
-            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-            raise UsageError(
-                f"{blame(frames) or hook.__name__} can't be batched over seeds: "
-                f"{str(error).split('. ')[0]}. Use torch.where in place of `if`, masks and "
-                "`.item()`, or run with seeds=1"
-            ) from error
+        return batched(one_member, "", self.tensors, *args)
+
+
+def batched(function: Callable[..., Any], env: str, *args: Any) -> Any:
+    """`function` for each entry of axis 0: each of a tensor `env`'s envs, or else each seed."""
+    try:
+        return torch.vmap(function, randomness="different")(*args)
+    except RuntimeError as error:
+        if not any(sign in str(error) for sign in ("vmap", "Batching rule", "have storage")):
+            raise
+        frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+        over, other = (
+            ("envs", "train on its `.gymnasium()`") if env else ("seeds", "run with seeds=1")
+        )
+        raise UsageError(
+            f"{blame(frames) or env or 'a hook'} can't be batched over {over}: "
+            f"{str(error).split('. ')[0]}. Use torch.where in place of `if`, masks and "
+            f"`.item()`, or {other}"
+        ) from error

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from rl_lightning.envs.known import Known
 from rl_lightning.envs.layout import Column
 from rl_lightning.envs.spaces import UNBOUNDED
+from rl_lightning.functional import take
 from rl_lightning.types import UsageError
 
 MAX_CHOICES = 10_000
@@ -31,6 +32,7 @@ class Actions(nn.Module):
         self.choices = choices  # how many options each index has; empty if continuous
         self.shape = shape  # of one action, as a policy gives it
         self.size = math.prod(shape)
+        self.mask_size = 0  # how many of an observation's last numbers are its action mask
 
     @property
     def continuous(self) -> bool:
@@ -43,6 +45,23 @@ class Actions(nn.Module):
     @property
     def column(self) -> Column:
         return Column(self.shape, torch.float32 if self.continuous else torch.long)
+
+    def allowed(self, obs: Tensor) -> Tensor:
+        """For each option of each index, whether a masked observation allows it."""
+        return obs[..., -self.mask_size :] > 0
+
+    def allows_any(self, obs: Tensor) -> Tensor:
+        parts = self.allowed(obs).split(self.choices, -1)
+        return torch.stack([part.any(-1) for part in parts]).all(0)
+
+    def made_legal(self, action: Tensor, obs: Tensor, at_random: bool) -> Tensor:
+        """A masked index gives way to an allowed one: any of them alike, or else the first."""
+        indices, legal = action.unbind(-1) if self.shape else [action], []
+        for index, allowed in zip(indices, self.allowed(obs).split(self.choices, -1)):
+            weight = allowed.float()
+            other = (weight * (1 + torch.rand_like(weight)) if at_random else weight).argmax(-1)
+            legal.append(torch.where(take(allowed, index.long()), index.long(), other))
+        return torch.stack(legal, -1) if self.shape else legal[0]
 
     def converter(self) -> Callable[[Any], Any]:
         """A function from one mapped action, as an array, to what `env.step` takes."""
@@ -104,6 +123,7 @@ class Table(Actions):
     """Every combination of another map's options, as one index."""
 
     table: Tensor
+    flags: Tensor  # for each combination, where its options lie in a mask
 
     def __init__(self, inner: Actions, bins: int) -> None:
         counts = inner.choices or (bins,) * inner.size
@@ -115,6 +135,10 @@ class Table(Actions):
         super().__init__(inner.space, (math.prod(counts),), ())
         options = torch.tensor(list(itertools.product(*map(range, counts))))
         self.keep(table=inner(options * 2 / (bins - 1) - 1 if inner.continuous else options))
+        self.keep(flags=options + torch.tensor([0, *counts[:-1]]).cumsum(0))
+
+    def allowed(self, obs: Tensor) -> Tensor:
+        return super().allowed(obs)[..., self.flags].all(-1)
 
     def forward(self, action: Tensor) -> Tensor:
         return self.table[action]

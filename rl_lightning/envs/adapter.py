@@ -13,6 +13,7 @@ from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.batched import Envs, Policy
 from rl_lightning.envs.group import group_of
 from rl_lightning.envs.layout import Rows
+from rl_lightning.envs.masks import Flags
 from rl_lightning.envs.task import Task
 
 log = logging.getLogger(__name__)
@@ -41,10 +42,12 @@ class GymnasiumEnvs(Envs):
         self.task, self.shape, self.policy, self.actions = task, shape, policy, actions
         self.device, self.convert = engine.device, actions.converter()
         self.everyone = list(range(shape[0] * shape[1]))
-        self.layout, self.group = task.layout(actions), group_of(task, workers)
+        self.layout, self.group = task.layout(actions), group_of(task, workers, seed)
         streams = [np.random.SeedSequence([seed + s, 1]) for s in range(shape[0])]
         self.seeds = [int(n) for stream in streams for n in stream.generate_state(shape[1])]
         self.history: list[list[Any]] = [[] for _ in self.everyone]  # this episode's actions
+        self.first_obs = np.zeros((len(self.everyone), task.obs_size), task.flat_dtype)
+        self.resets = [0] * len(self.everyone)
         self.obs_tensor = torch.zeros(*shape, task.obs_size, dtype=task.obs_dtype)
         self.obs = self.obs_tensor.flatten(0, 1).numpy()  # the same memory, by env
         self.started, self.on_cpu = False, self.device.type == "cpu"
@@ -61,23 +64,32 @@ class GymnasiumEnvs(Envs):
         for i, number in enumerate(numbers):
             self.seeds[number] = seeds[i] if seeds else (self.seeds[number] + 1) % 2**31
             self.history[number] = []
-        self.obs[numbers] = self.group.reset_some([(n, self.seeds[n]) for n in numbers])
+            self.resets[number] += 1
+        orders = [(n, self.seeds[n]) for n in numbers]
+        self.obs[numbers] = self.first_obs[numbers] = self.group.reset_some(orders)
+
+    def _choose(self, act: Callable[..., Any], columns: dict[str, Any], time: int) -> np.ndarray:
+        """Every env's action, in its own units. It fills in that much of `columns`."""
+        chosen, mapped = act(self.obs_tensor if self.on_cpu else self.obs_tensor.to(self.device))
+        env_actions = self._by_env(mapped)
+        columns["obs"][time] = self.obs
+        columns["action"][time] = env_actions if chosen is mapped else self._by_env(chosen)
+        return env_actions
 
     def _step(
         self, act: Callable[..., Any], numbers: list[int], columns: dict[str, Any], time: int
     ) -> list[int]:
         """Step these envs, fill in `columns` `[T, S * E, ...]`, and return those that ended."""
-        chosen, mapped = act(self.obs_tensor if self.on_cpu else self.obs_tensor.to(self.device))
-        env_actions = self._by_env(mapped)
+        env_actions = self._choose(act, columns, time)
         orders, ended, rewards = [], [], columns["reward"]
         for number in numbers:
             action = env_actions[number]
             self.history[number].append(action)
             orders.append((number, self.convert(action)))
-        columns["obs"][time] = self.obs
-        columns["action"][time] = env_actions if chosen is mapped else self._by_env(chosen)
-        for n, (obs, reward, terminated, truncated) in zip(numbers, self.group.step_some(orders)):
-            self.obs[n], rewards[time, n, None] = obs, reward  # which may be an array of one
+        for n, stepped in zip(numbers, self.group.step_some(orders)):
+            self.obs[n], rewards[time, n], terminated, truncated, info = stepped
+            if info:
+                columns["info"][time, n] = info
             if terminated or truncated:
                 ended.append(n)
                 columns["terminated"][time, n] = bool(terminated)
@@ -124,38 +136,58 @@ class GymnasiumEnvs(Envs):
             *played, real = (self._by_seed(x[:steps]) for x in (*rows, torch.from_numpy(valid)))
             yield tuple(played), real
 
+    def check(self) -> None:
+        self.task.info_keys.update(self.group.info_keys())
+
     def state_dict(self) -> dict[str, Any]:
         history = [torch.from_numpy(np.array(actions)) for actions in self.history]
         return {
             "seeds": list(self.seeds),
             "history": history if self.started else None,
             "obs": self.obs_tensor.clone(),
+            "first_obs": torch.from_numpy(self.first_obs.copy()),
+            "resets": list(self.resets),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> Tensor:
         self.seeds, self.started = list(state["seeds"]), state["history"] is not None
-        lost = np.zeros(len(self.everyone), bool)
-        if self.started:
-            self._reset(self.everyone, state["seeds"])
-            for number, actions in enumerate(state["history"]):
-                lost[number] = not self._replay(number, actions.numpy(force=True))
-            lost |= (self.obs_tensor.float() != state["obs"].float()).any(-1).flatten().numpy()
+        if self.task.habits.ignores_seed:  # a feed is wound on to where it was
+            for number, resets in enumerate(state["resets"]):
+                while self.resets[number] < resets - self.started:
+                    self._reset([number], [self.seeds[number]])
+        lost = np.array([self.started and not self._restore(n, state) for n in self.everyone])
+        if lost.any():
+            self._reset(np.flatnonzero(lost).tolist())
+        return self._told_of(lost)
+
+    def _restore(self, number: int, state: dict[str, Any]) -> bool:
+        """Play an unfinished episode again. It stops at the first sign that this one differs."""
+
+        def is_at(saved: Tensor | None) -> bool:
+            now = torch.from_numpy(self.obs[number]).float()
+            return saved is None or torch.equal(now, saved.flatten(0, -2)[number].float().cpu())
+
+        self._reset([number], [self.seeds[number]])
+        if not is_at(state["first_obs"]):
+            return False
+        flags, size = Flags(self.task.action_space), self.task.mask_size
+        for action in (actions := state["history"][number].numpy(force=True)):
+            if size and not flags.allows(self.obs[number, -size:], action):
+                return False
+            stepped = self.group.step_some([(number, self.convert(action))])[0]
+            self.obs[number], _, terminated, truncated, _ = stepped
+            if terminated or truncated:
+                return False
+        self.history[number] = list(actions)
+        return is_at(state["obs"])
+
+    def _told_of(self, lost: np.ndarray) -> Tensor:
         if lost.any():
             log.warning(
                 f"{self.task.name} can't be restored to the middle of its episode: the same seed "
                 "and actions led somewhere else. Beginning a new episode."
             )
-            self._reset(np.flatnonzero(lost).tolist())
         return torch.from_numpy(lost).view(self.shape).to(self.device)
-
-    def _replay(self, number: int, actions: np.ndarray) -> bool:
-        """Play an unfinished episode's actions again. False if it ends, as it didn't before."""
-        for action in actions:
-            ((self.obs[number], _, *ends),) = self.group.step_some([(number, self.convert(action))])
-            if any(ends):
-                return False
-        self.history[number] = list(actions)
-        return True
 
     def close(self) -> None:
         self.group.close()

@@ -46,5 +46,11 @@ class Envs(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> Tensor:
         """Restore the envs. Returns a mask `[S, E]` of those that began a new episode instead."""
 
+    def make_way(self) -> None:  # noqa: B027
+        """Before an evaluation, which may need the very env that these are playing."""
+
+    def check(self) -> None:  # noqa: B027
+        """Now and then: raise what couldn't be raised at its step, and gather `info`'s keys."""
+
     def close(self) -> None:  # noqa: B027
         pass

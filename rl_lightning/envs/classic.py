@@ -1,26 +1,46 @@
-"""Gymnasium's classic control tasks as pure functions of tensors, with any leading axes.
+"""Gymnasium's classic control tasks as tensor envs.
 
 A state is what Gymnasium keeps in `env.unwrapped.state`; actions are in the env's own units.
 """
 
+import functools
 import math
-from abc import ABC, abstractmethod
 
+import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor
 
+from rl_lightning.envs.base import TensorEnv
 
-class Physics(ABC):
+
+class Physics(TensorEnv):
+    """One that mirrors a registered env, and takes its spaces and time limit from there."""
+
+    id: str
     entry_point: str  # of the Gymnasium class that this one mirrors
     start_low: tuple[float, ...]  # episodes start uniformly between these two states
     start_high: tuple[float, ...]
+    takes_batches = True
 
-    @abstractmethod
-    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The next state, the reward, and whether the episode terminated."""
+    def __init__(self) -> None:
+        with gym.make(self.id) as env:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.max_episode_steps = gym.spec(self.id).max_episode_steps
+        self.low = torch.tensor(self.start_low)
+        self.span = torch.tensor(self.start_high) - self.low
 
-    def observe(self, state: Tensor) -> Tensor:
-        return state
+    def reset(self) -> Tensor:
+        return self.low + self.span * torch.rand(self.low.shape)
+
+    def start(self, seed: int) -> Tensor:
+        """The state in which Gymnasium's `reset(seed=seed)` starts."""
+        return _uniform(self.start_low, self.start_high, seed).clone()
+
+
+@functools.lru_cache(maxsize=4096)
+def _uniform(low: tuple[float, ...], high: tuple[float, ...], seed: int) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(seed).uniform(low, high)).float()
 
 
 def wrap(angle: Tensor) -> Tensor:
@@ -29,6 +49,7 @@ def wrap(angle: Tensor) -> Tensor:
 
 
 class CartPole(Physics):
+    id = "CartPole-v1"
     entry_point = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
     start_low, start_high = (-0.05,) * 4, (0.05,) * 4
 
@@ -46,6 +67,7 @@ class CartPole(Physics):
 
 
 class MountainCar(Physics):
+    id = "MountainCar-v0"
     entry_point = "gymnasium.envs.classic_control.mountain_car:MountainCarEnv"
     start_low, start_high = (-0.6, 0.0), (-0.4, 0.0)
 
@@ -63,6 +85,7 @@ class MountainCar(Physics):
 
 
 class MountainCarContinuous(MountainCar):
+    id = "MountainCarContinuous-v0"
     entry_point = "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv"
 
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -72,6 +95,7 @@ class MountainCarContinuous(MountainCar):
 
 
 class Pendulum(Physics):
+    id = "Pendulum-v1"
     entry_point = "gymnasium.envs.classic_control.pendulum:PendulumEnv"
     start_low, start_high = (-math.pi, -1.0), (math.pi, 1.0)
 
@@ -89,6 +113,7 @@ class Pendulum(Physics):
 
 
 class Acrobot(Physics):
+    id = "Acrobot-v1"
     entry_point = "gymnasium.envs.classic_control.acrobot:AcrobotEnv"
     start_low, start_high = (-0.1,) * 4, (0.1,) * 4
 

@@ -1,13 +1,14 @@
 """The names, shapes and dtypes of a step's columns, and where each lies in memory."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rl_lightning.types import Transition
+from rl_lightning.types import Info, InfoKey, Transition
 
 Rows = tuple[Tensor, ...]
 """Steps, with any leading axes. Only their `Layout` can tell the columns apart."""
@@ -17,6 +18,9 @@ class Column(NamedTuple):
     shape: tuple[int, ...] = ()
     dtype: torch.dtype = torch.float32
     stored_as: torch.dtype = torch.float32  # which holds a flag or an index exactly
+
+    def zeros(self, *lead: int, device: torch.device) -> Tensor:
+        return torch.zeros(lead + self.shape, dtype=self.dtype, device=device)
 
 
 class Layout:
@@ -28,6 +32,7 @@ class Layout:
 
     def __init__(self, **columns: Column) -> None:
         self.columns = columns
+        self.info: Mapping[InfoKey, tuple[int, ...]] = {}  # what lies in the column "info"
         self._widths: dict[torch.dtype, int] = {}
         self._places: dict[str, tuple[int, int, int]] = {}  # which tensor, the start, the size
         for name, (shape, _, stored_as) in columns.items():
@@ -36,15 +41,21 @@ class Layout:
             self._widths[stored_as] += size
 
     @classmethod
-    def of_steps(cls, obs: Column, action: Column) -> "Layout":
+    def of_steps(
+        cls, obs: Column, action: Column, info: Mapping[InfoKey, tuple[int, ...]] | None = None
+    ) -> "Layout":
         """What playing gives: the fields of a `Transition`, as the env and the policy gave them."""
         flag = Column(dtype=torch.bool)
-        return cls(
-            obs=obs, action=action, next_obs=obs, reward=Column(), terminated=flag, truncated=flag
-        )
+        columns = {"obs": obs, "action": action, "next_obs": obs, "reward": Column()}
+        columns |= {"terminated": flag, "truncated": flag}
+        columns |= {"info": Column((sum(map(math.prod, info.values())),))} if info else {}
+        layout = cls(**columns)
+        layout.info = info or {}
+        return layout
 
     def plus(self, **columns: Column) -> "Layout":
-        return Layout(**self.columns, **columns)
+        """Without `info`, which is of use only until a step has been paid."""
+        return Layout(**{k: x for k, x in self.columns.items() if k != "info"}, **columns)
 
     @property
     def step_bytes(self) -> int:
@@ -91,7 +102,12 @@ class Layout:
         return taken.unflatten(0, index.shape).to(self.columns[name].dtype)
 
     def transitions(self, rows: Rows) -> Transition:
-        return Transition(*(self.read(rows, name) for name in Transition._fields))
+        info, start = Info(), 0
+        for key, shape in self.info.items():
+            values = self.view(rows, "info").narrow(-1, start, size := math.prod(shape))
+            info[key], start = values.reshape(values.shape[:-1] + shape), start + size
+        obs, action, reward, *rest = (self.read(rows, name) for name in Transition._fields[:-1])
+        return Transition(obs, action, reward, rest[0], rest[1], rest[2], info)
 
     def ended(self, rows: Rows) -> Tensor:
         """Which of these steps end their episode."""

@@ -1,6 +1,7 @@
 """Observation spaces as flat vectors and back, and spaces as plain data."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,97 @@ def flat_dtype(space: Any) -> np.dtype:
     return next((t for t in map(np.dtype, "Bf") if np.can_cast(own, t)), np.dtype(np.float64))
 
 
+def flattener(space: Any) -> Callable[[Any], np.ndarray]:
+    """From one observation to a flat array of its own, with no number changed.
+
+    It refuses one of another shape, or a category that there isn't. Bounds are not enforced: too
+    many are placeholders.
+    """
+    dtype, read = flat_dtype(space), _reader(space)
+
+    def flat(obs: Any) -> np.ndarray:
+        try:
+            return read(obs).astype(dtype)
+        except (ValueError, TypeError, LookupError) as problem:
+            what = f"it has no {problem}" if isinstance(problem, KeyError) else problem
+            raise UsageError(
+                f"the observation doesn't fit the space {space}: {what}. Correct one or the other"
+            ) from None
+
+    return flat
+
+
+def _reader(space: Any) -> Callable[[Any], np.ndarray]:
+    if isinstance(space, spaces.Dict):
+        by_key = {key: _reader(inner) for key, inner in space.items()}
+        return lambda obs: np.concatenate([read(obs[key]) for key, read in by_key.items()])
+    if isinstance(space, spaces.Tuple):
+        parts = list(map(_reader, space))
+        return lambda obs: np.concatenate([read(x) for read, x in zip(parts, obs, strict=True)])
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return _one_hot_reader(space)
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        return lambda obs: np.ravel(spaces.flatten(space, obs))  # type: ignore[arg-type]
+    shape, may_wrap = space.shape, flat_dtype(space) == np.uint8
+
+    def read(obs: Any) -> np.ndarray:
+        given = np.asarray(obs)
+        if given.shape != shape:
+            _require_shape(given, shape)
+        if may_wrap and given.dtype != np.uint8 and (wrong := given != given.astype("B")).any():
+            raise ValueError(f"it holds {given[wrong][0]}")
+        return given.ravel()
+
+    return read
+
+
+def _one_hot_reader(space: Any) -> Callable[[Any], np.ndarray]:
+    counts = np.ravel(space.nvec if space.shape else space.n).astype(np.int64)
+    offsets, size, start = counts.cumsum() - counts, int(counts.sum()), np.ravel(space.start)
+
+    def read(obs: Any) -> np.ndarray:
+        flat = np.zeros(size, np.uint8)
+        if isinstance(obs, int | np.integer) and len(counts) == 1 and 0 <= obs - start[0] < size:
+            flat[obs - start[0]] = 1
+            return flat
+        _require_shape(given := np.asarray(obs), space.shape)
+        index = given.ravel() - start
+        if not ((index >= 0) & (index < counts) & (index % 1 == 0)).all():
+            raise ValueError(f"it is {np.array2string(given, threshold=20)}")
+        flat[offsets + index.astype(np.int64)] = 1
+        return flat
+
+    return read
+
+
+def _require_shape(given: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Axes of length 1 don't matter, and it may be flat already."""
+    if given.squeeze().shape not in (tuple(n for n in shape if n != 1), (math.prod(shape),)):
+        raise ValueError(f"it has shape {given.shape}, not {shape}")
+
+
+def flatten(space: Any, obs: Any, lead: tuple[int, ...]) -> Tensor:
+    """The same flattening, of tensors that have the axes `lead` in front."""
+    if isinstance(space, spaces.Dict):
+        return torch.cat([flatten(inner, obs[key], lead) for key, inner in space.items()], -1)
+    if isinstance(space, spaces.Tuple):
+        return torch.cat([flatten(inner, x, lead) for inner, x in zip(space, obs)], -1)
+    flat = obs.reshape(*lead, -1)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return flat
+    counts = [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.ravel().tolist()
+    starts = space.start.ravel().tolist() if space.shape else [int(space.start)]
+    options = (torch.arange(s, s + n, device=flat.device) for s, n in zip(starts, counts))
+    return torch.cat([x == option for x, option in zip(flat.split(1, -1), options)], -1)
+
+
 def unflatten(space: spaces.Space, flat: Tensor) -> Any:
-    """Undo Gymnasium's flattening on `[..., D]`: tensors, nested as the env nests its values."""
-    lead = flat.shape[:-1]
+    """Undo Gymnasium's flattening on `[..., D]`: tensors, nested as the env nests its values.
+
+    It passes over any numbers that follow, as a mask's do.
+    """
+    lead, size = flat.shape[:-1], _size(space)
+    flat = flat if flat.shape[-1] == size else flat[..., :size]
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         values = flat.reshape(lead + space.shape)
         return values.float() if np.issubdtype(space.dtype, np.floating) else values.long()

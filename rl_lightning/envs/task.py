@@ -3,22 +3,28 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import IO, Any, Literal
 
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
+from gymnasium import wrappers
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from rl_lightning import user_code
-from rl_lightning.envs import spaces, thresholds
+from rl_lightning.envs import generators, habits, masks, opening, spaces, thresholds
 from rl_lightning.envs.actions import Actions
-from rl_lightning.envs.classic import Physics
+from rl_lightning.envs.base import TensorEnv
+from rl_lightning.envs.habits import WHY_ONE, Habits
 from rl_lightning.envs.known import Known, known
 from rl_lightning.envs.layout import Column, Layout
-from rl_lightning.types import EnvLike, UsageError
+from rl_lightning.envs.pools import Single
+from rl_lightning.envs.reading import Reader, Reading, layers
+from rl_lightning.envs.sole import Sole
+from rl_lightning.types import SUCCESS, SUCCESS_KEYS, EnvLike, InfoKey, UsageError
 
 log = logging.getLogger(__name__)
 
@@ -32,65 +38,169 @@ class Task:
     observation_space: gym.Space
     action_space: gym.Space
     time_limit: int
-    threshold: float | None  # the return that counts as solved
+    threshold: float | None  # the return, in the env's own reward, that counts as solved
     source: EnvLike | None  # None if read from a checkpoint that names the user's code
     kwargs: dict[str, Any] = field(default_factory=dict)
     why_no_threshold: str = ""  # if the env has one that doesn't apply here
     classes: tuple[type, ...] = ()  # of the env and its wrappers
     spec_id: str = ""
+    habits: Habits = Habits()
+    ignores_masks: bool = False
+    sole: Sole | None = None  # if there is only one of this env
+    own_physics: TensorEnv | None = None  # if the user gave a tensor env
+    has_native_batching: bool = False  # is it a vector env that can't reset one env alone?
+    info: Mapping[InfoKey, tuple[int, ...]] = field(default_factory=lambda: {SUCCESS: ()})
+    wanted: tuple[str, ...] = ()  # those of them that some step must have
+    info_keys: set[Any] = field(default_factory=set)  # all that its steps have had so far
 
     @classmethod
     def of(
-        cls, env: EnvLike, kwargs: dict[str, Any] | None = None, time_limit: int | None = None
+        cls,
+        env: EnvLike,
+        kwargs: dict[str, Any] | None = None,
+        time_limit: int | None = None,
+        use_mask: bool = True,
+        copies: Literal["auto"] | bool = "auto",
     ) -> "Task":
-        """Make the env once, check that it can be trained on, and note its facts."""
-        kwargs = kwargs or {}
-        name = env if isinstance(env, str) else getattr(env, "__name__", "env").strip("<>")
+        """Open the env, check that it can be trained on, and note its facts."""
+        kwargs, files = kwargs or {}, list[IO[Any]]()
+        name = env if isinstance(env, str) else _name_of(env)
         if isinstance(env, str) and user_code.is_reference(env):
             name, env = env.rpartition(":")[2], user_code.fetch(env)
-        with contextlib.closing(_make(env, kwargs, time_limit)) as made:
-            spaces.describe(made.observation_space)
-            _require_no_running_statistics(made)
-            if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:
-                raise UsageError(
-                    f"observations flatten to {size:,} numbers; the limit is "
-                    f"{MAX_OBSERVATION_SIZE:,}"
-                )
-            if not isinstance(env, str):
-                with _make(env, kwargs, time_limit) as second:
-                    if second.unwrapped is made.unwrapped:
-                        raise UsageError(f"{name} must return a new env each time it is called")
-            own_limit = _time_limit(made)
-            if time_limit and own_limit and own_limit < time_limit:
-                raise UsageError(
-                    f"max_episode_steps is {time_limit}, but the env that {name} returns stops at "
-                    f"{own_limit}; raise the limit in that function"
-                )
-            if not (time_limit or own_limit):
-                log.warning(
-                    f"{name} has no time limit, so episodes are capped at {DEFAULT_TIME_LIMIT:,} "
-                    "steps; set max_episode_steps to change that."
-                )
-            threshold, why = thresholds.of(made, time_limit or own_limit, isinstance(env, str))
-            classes = [type(layer) for layer in thresholds.layers(made)]
-            if isinstance(env, str) and made.spec and ":" not in env:
-                env = made.spec.id  # with its version, which a later Gymnasium would not assume
-            return cls(
-                name,
-                made.observation_space,
-                made.action_space,
-                time_limit or own_limit or DEFAULT_TIME_LIMIT,
-                threshold,
-                env,
-                kwargs,
-                why,
-                tuple(cls for cls in classes if "<locals>" not in cls.__qualname__),
-                made.unwrapped.spec.id if made.unwrapped.spec else "",
+        open_env = functools.partial(opening.single, env, kwargs, time_limit)
+        with habits.noting_writes(files):
+            made = open_env()
+        with contextlib.ExitStack() as closing, generators.seeded(0):
+            if made is not env:
+                closing.callback(habits.close_quietly, made)
+            task = cls._from(made, name, env, kwargs, time_limit)
+            found = task._habits_of(made, open_env, files, use_mask, copies)
+            sole = Sole() if found.why_one else None
+            if found.why_one in ("instance", "writes"):
+                closing.pop_all()
+                sole = Sole(made) if found.why_one == "instance" else Sole.owning(made, files)
+            if found.why_one not in ("", "instance", "asked"):
+                log.warning(f"{name} is run as one env, taking turns: {WHY_ONE[found.why_one]}.")
+            return replace(task, habits=found, sole=sole).as_asked(use_mask, copies)
+
+    @classmethod
+    def _from(
+        cls, made: gym.Env, name: str, env: Any, kwargs: dict[str, Any], time_limit: int | None
+    ) -> "Task":
+        inner, own_limit = made.unwrapped, _time_limit(made)
+        pool = inner.pool if isinstance(inner, Single) else None
+        every_layer = layers(pool.envs) if pool else layers(made)
+        every_layer += layers(pool.inner.envs[0]) if pool and hasattr(pool.inner, "envs") else []
+        spaces.describe(made.observation_space)
+        _require_no_running_statistics(every_layer)
+        if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:
+            raise UsageError(
+                f"observations flatten to {size:,} numbers; the limit is {MAX_OBSERVATION_SIZE:,}"
             )
+        if time_limit and own_limit and own_limit < time_limit:
+            raise UsageError(
+                f"max_episode_steps is {time_limit}, but the env that {name} returns stops at "
+                f"{own_limit}; raise the limit in that function"
+            )
+        if not (time_limit or own_limit):
+            log.warning(
+                f"{name} has no time limit, so episodes are capped at {DEFAULT_TIME_LIMIT:,} "
+                "steps; set max_episode_steps to change that."
+            )
+        threshold, why = thresholds.of(every_layer, time_limit or own_limit, isinstance(env, str))
+        if isinstance(env, str) and made.spec and ":" not in env:
+            env = made.spec.id  # with its version, which a later Gymnasium would not assume
+        return cls(
+            name,
+            made.observation_space,
+            made.action_space,
+            time_limit or own_limit or DEFAULT_TIME_LIMIT,
+            threshold,
+            env,
+            kwargs,
+            why,
+            tuple(cls for cls in map(type, every_layer) if _can_be_imported(cls)),
+            inner.spec.id if inner.spec else "",
+            own_physics=vars(made).get(opening.GIVEN_AS_TENSORS),
+            has_native_batching=bool(pool and not pool.resets_in_part),
+        )
+
+    def _habits_of(
+        self,
+        made: gym.Env,
+        open_env: Callable[[], gym.Env],
+        files: list[IO[Any]],
+        use_mask: bool,
+        copies: Literal["auto"] | bool,
+    ) -> Habits:
+        if self.own_physics:
+            return self._tried_as_tensors(made)
+        if copies is False and self.is_vector:
+            raise UsageError("env_copies can't be false for a vector env")
+        writes = bool(files) or wrappers.RecordVideo in self.classes
+        if made is self.source or writes and copies is not True and not self.is_vector:
+            return Habits(
+                habits.mask_of(made), why_one="instance" if made is self.source else "writes"
+            )
+        if copies is False or not self.has_users_code:
+            return Habits(habits.mask_of(made), why_one="asked" if copies is False else "")
+        found = habits.examine(self.name, made, open_env, use_mask, self.time_limit)
+        is_overruled = found.why_one != "instance" and (copies is True or self.is_vector)
+        return found._replace(why_one="") if is_overruled else found
+
+    def _tried_as_tensors(self, made: gym.Env) -> Habits:
+        found = Habits(habits.mask_of(made))
+        played = Reading(made, self.name, replace(self, habits=found).reader())
+        played.step(habits.chooser(played)(played.reset(seed=0)[0]))
+        return found
+
+    def as_asked(self, use_mask: bool, copies: Literal["auto"] | bool) -> "Task":
+        """Less what these two settings turn off."""
+        if copies is True and self.habits.why_one == "instance":
+            raise UsageError(f"env_copies is true, but {self.name} is one object; give a function")
+        task = self.with_copies() if copies is True else self
+        if use_mask:
+            return task
+        return replace(task, habits=task.habits._replace(mask=""), ignores_masks=True)
+
+    def with_copies(self) -> "Task":
+        return replace(self, habits=self.habits._replace(why_one=""), sole=None)
+
+    def carrying(self, info: Mapping[InfoKey, tuple[int, ...]]) -> "Task":
+        """The same, with these keys of `info`, of these shapes, in its steps."""
+        wanted = tuple(key for key in info if isinstance(key, str))
+        return replace(self, info={SUCCESS: (), **info}, wanted=wanted)
+
+    def masking(self, actions: Actions) -> Actions:
+        """The same map, told of this task's mask."""
+        if self.mask_size and actions.continuous:
+            raise UsageError("continuous actions can't obey a mask; set action_mask=False")
+        actions.mask_size = self.mask_size
+        return actions
+
+    @property
+    def has_users_code(self) -> bool:
+        """False for the id of one of Gymnasium's own envs, whose habits are all good."""
+        spec = gym.registry.get(self.source) if isinstance(self.source, str) else None
+        is_theirs = spec and str(spec.entry_point).startswith("gymnasium.")
+        return not is_theirs or bool(spec and spec.additional_wrappers)
+
+    @property
+    def has_success(self) -> bool:
+        return not self.info_keys.isdisjoint(SUCCESS_KEYS)
+
+    @functools.cached_property
+    def is_vector(self) -> bool:
+        return opening.is_vector(self.source, self.kwargs)
+
+    @functools.cached_property
+    def mask_size(self) -> int:
+        return sum(masks.choices(self.action_space)) if self.habits.mask else 0
 
     @functools.cached_property
     def obs_size(self) -> int:
-        return gym.spaces.flatdim(self.observation_space)
+        """Of a flat observation, which ends with the mask."""
+        return gym.spaces.flatdim(self.observation_space) + self.mask_size
 
     @functools.cached_property
     def flat_dtype(self) -> np.dtype:
@@ -102,37 +212,30 @@ class Task:
 
     def layout(self, actions: Actions) -> Layout:
         obs = Column((self.obs_size,), self.obs_dtype, self.obs_dtype)
-        return Layout.of_steps(obs, actions.column)
+        return Layout.of_steps(obs, actions.column, self.info)
 
-    def flattener(self) -> Callable[[Any], np.ndarray]:
-        """A function from one observation to a flat array of its own, with no number changed."""
-        space, size = self.observation_space, self.obs_size
-        dtype, is_box = self.flat_dtype, isinstance(space, gym.spaces.Box)
-        may_wrap = dtype == np.uint8
+    def reader(self) -> Reader:
+        both = self.observation_space, self.action_space
+        return Reader(both, self.habits.mask, self.info, self.info_keys)
 
-        def flat(obs: Any) -> np.ndarray:
-            given = np.asarray(obs if is_box else gym.spaces.flatten(space, obs)).ravel()
-            result = given.astype(dtype)
-            if len(result) != size:
-                problem = f"of {len(result)} numbers"
-            elif may_wrap and given.dtype != dtype and (result != given).any():
-                problem = f"that holds {given[result != given][0]}"
-            else:
-                return result
-            raise UsageError(f"an observation {problem} doesn't fit {self.name}, which has {space}")
+    @functools.cached_property
+    def plain_reader(self) -> Reader:
+        """For observations alone."""
+        return self.reader()
 
-        return flat
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @property
     def known(self) -> Known:
         return known(self.name)
 
     @property
-    def physics(self) -> Physics | None:
-        """The tensor version, if this is one of its ids and nothing about it was modified."""
+    def physics(self) -> TensorEnv | None:
+        """The user's tensor env, or ours if this is one of their ids and nothing was modified."""
         physics = self.known.physics
         if physics is None or self.source != self.name or self.kwargs:
-            return None
+            return self.own_physics
         spec = gym.spec(self.name)
         modified = spec.kwargs or spec.additional_wrappers
         return physics if spec.entry_point == physics.entry_point and not modified else None
@@ -143,6 +246,8 @@ class Task:
         is_users = spec and not str(spec.entry_point).startswith("gymnasium.")
         registered = [spec.entry_point, spec.kwargs] if spec and is_users else []
         classes = [cls for cls in self.classes if not cls.__module__.startswith("gymnasium.")]
+        if self.habits.why_one == "instance":  # its attributes are mostly its state
+            return [type(layer) for layer in layers(self.sole and self.sole.env)]
         return [self.source, self.kwargs, *registered, *classes]
 
     def require_source(self) -> EnvLike:
@@ -155,16 +260,25 @@ class Task:
         return self.source
 
     def make(self, render: bool = False) -> gym.Env:
-        """A new env with the time limit, set to render images if asked and if it can."""
-        env = _make(self.require_source(), self.kwargs, self.time_limit)
-        if render and "rgb_array" in env.metadata.get("render_modes", ()):
-            if isinstance(self.source, str):
+        """An env with the time limit, set to render images if asked and if it can. Close it."""
+        source = self.require_source()
+        open_env = functools.partial(opening.single, source, self.kwargs, self.time_limit)
+        env = self.sole.lend(open_env, render) if self.sole else open_env()
+        if render and not self.sole and "rgb_array" in env.metadata.get("render_modes", ()):
+            if isinstance(source, str) and not self.is_vector:
                 env.close()
                 kwargs = self.kwargs | {"render_mode": "rgb_array"}
-                env = _make(self.source, kwargs, self.time_limit)
+                env = opening.single(source, kwargs, self.time_limit)
             else:
                 env.unwrapped.render_mode = "rgb_array"
-        return env if _time_limit(env) == self.time_limit else TimeLimit(env, self.time_limit)
+        env = env if _time_limit(env) == self.time_limit else TimeLimit(env, self.time_limit)
+        return generators.Reseeding(env, self.habits.draws) if self.habits.draws else env
+
+    def make_reading(self, render: bool = False) -> Reading:
+        return Reading(self.make(render), self.name, self.reader())
+
+    def make_vector(self, width: int) -> VectorEnv:
+        return opening.vector(self.require_source(), self.kwargs, width, self.time_limit)
 
     def describe(self) -> dict[str, Any]:
         """Plain data for a checkpoint."""
@@ -175,6 +289,8 @@ class Task:
             "time_limit": self.time_limit,
             "threshold": None if self.threshold is None else float(self.threshold),
             "id": self.source if isinstance(self.source, str) else None,
+            "habits": self.habits._asdict(),
+            "info_keys": sorted(key for key in self.info_keys if type(key) is str),
         }
 
     @classmethod
@@ -184,6 +300,7 @@ class Task:
         Any other source would mean importing what the checkpoint names. `kwargs` is `None` if
         the env's couldn't be stored.
         """
+        found = Habits(**description["habits"])
         task = cls(
             description["name"],
             spaces.rebuild(description["observation_space"]),
@@ -191,51 +308,44 @@ class Task:
             description["time_limit"],
             description["threshold"],
             source=None,
+            habits=found,
+            sole=Sole() if found.why_one else None,
+            info_keys=set(description["info_keys"]),
         )
-        if description["id"] in gym.registry and kwargs is not None:
-            return replace(task, source=description["id"], kwargs=kwargs)
+        name = description["id"]
+        if kwargs is not None and (name in gym.registry or str(name).startswith(opening.ENVPOOL)):
+            return replace(task, source=name, kwargs=kwargs)
         return task
 
 
-def _make(source: Any, kwargs: dict[str, Any], time_limit: int | None) -> gym.Env:
-    if isinstance(source, str):
-        try:
-            return gym.make(source, time_limit, disable_env_checker=True, **kwargs)
-        except (gym.error.Error, ModuleNotFoundError) as error:
-            raise UsageError(f"can't make the environment {source!r}: {error}") from error
-        except TypeError as error:
-            if "unexpected keyword argument" not in str(error):
-                raise
-            raise UsageError(f"env_kwargs don't fit {source}: {error}") from error
-    if not callable(source):
-        raise UsageError(
-            f"env must be a Gymnasium id or a function that returns a new env, not {source!r}; "
-            "training and evaluation each need their own, so pass `lambda: MyEnv()`"
-        )
-    env = source(**kwargs)
-    if not isinstance(env, gym.Env):
-        raise UsageError(
-            f"the env function returned a {type(env).__name__}, which is no gymnasium.Env. Return "
-            "one single env; if it is written for the old `gym`, port it to Gymnasium (step "
-            "returns five values) or wrap it with the shimmy package"
-        )
-    return env
+def _name_of(env: Any) -> str:
+    if isinstance(env, gym.Env) and not isinstance(env, VectorEnv):
+        inner = env.unwrapped
+        return inner.spec.id if inner.spec else type(getattr(inner, "tensor_env", inner)).__name__
+    own = type(env).__name__ if isinstance(env, TensorEnv) else "env"
+    return getattr(env, "__name__", own).strip("<>")
 
 
-def _require_no_running_statistics(env: gym.Env) -> None:
-    ways_out = {NormalizeObservation: "obs_scale", NormalizeReward: "reward_scale"}
-    for layer in thresholds.layers(env):
-        for cls, setting in ways_out.items():
-            if isinstance(layer, cls) and layer.update_running_mean:  # type: ignore[attr-defined]
+def _can_be_imported(cls: type) -> bool:
+    return "<locals>" not in cls.__qualname__ and cls.__module__ != "abc"  # as EnvPool's are made
+
+
+def _require_no_running_statistics(every_layer: list[Any]) -> None:
+    for layer in every_layer:
+        for name, setting in (("NormalizeObservation", "obs"), ("NormalizeReward", "reward")):
+            kinds = getattr(wrappers, name), getattr(wrappers.vector, name)
+            if isinstance(layer, kinds) and layer.update_running_mean:
                 raise UsageError(
-                    f"{cls.__name__} keeps other statistics in each copy of the env, so training, "
+                    f"{name} keeps other statistics in each copy of the env, so training, "
                     "evaluation and checkpoints would disagree. Take it off: by default "
-                    f'({setting}="auto") the agent does the same, and saves its statistics'
+                    f'({setting}_scale="auto") the agent does the same, and saves its statistics'
                 )
 
 
 def _time_limit(env: gym.Env) -> int | None:
     limits = [  # `spec` shows them only for registered envs
-        layer._max_episode_steps for layer in thresholds.layers(env) if isinstance(layer, TimeLimit)
+        layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)
     ]
+    if isinstance(inner := env.unwrapped, Single) and (own := inner.pool.time_limit()):
+        limits.append(own)
     return min(limits, default=None)

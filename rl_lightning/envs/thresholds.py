@@ -4,8 +4,12 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec
 
+from rl_lightning.envs.base import TensorEnv
 from rl_lightning.envs.known import known
+
+OF_MAKING = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps")
 
 # These leave every reward, start and ending as it is.
 NEUTRAL = (
@@ -13,26 +17,33 @@ NEUTRAL = (
     *(wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics, wrappers.RecordVideo),
     *(wrappers.RenderCollection, wrappers.HumanRendering, wrappers.FrameStackObservation),
     *(wrappers.TimeAwareObservation, wrappers.DelayObservation, gym.Wrapper),
+    *(gym.vector.SyncVectorEnv, wrappers.vector.RecordEpisodeStatistics),
 )
 
 
-def layers(env: gym.Env) -> list[gym.Env]:
-    """The wrappers from the outside in, and then the env."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+def of(layers: list[Any], time_limit: int | None, is_id: bool) -> tuple[float | None, str]:
+    """The threshold; or None and, if the env has one that doesn't apply, the reason.
 
-
-def of(env: gym.Env, time_limit: int | None, is_id: bool) -> tuple[float | None, str]:
-    """The threshold; or None and, if the env has one that doesn't apply, the reason."""
-    spec = env.unwrapped.spec
-    threshold = (known(spec.id).threshold or spec.reward_threshold) if spec else None
-    if spec is None or threshold is None:
+    `layers` are the wrappers from the outside in, and then the env.
+    """
+    *wrapping, env = layers
+    spec, tensors = env.spec, getattr(env, "tensor_env", None)
+    if isinstance(tensors, TensorEnv):
+        name, threshold = type(tensors).__name__, tensors.reward_threshold
+        is_own = time_limit == tensors.max_episode_steps
+        changed = "" if is_own else f"with a time limit of {time_limit}"
+    elif isinstance(spec, EnvSpec):
+        name, threshold = spec.id, known(spec.id).threshold or spec.reward_threshold
+        changed = _change(spec.id, spec.kwargs, time_limit)
+    else:
         return None, ""
-    changed = _change(spec.id, spec.kwargs, time_limit)
-    for wrapper in [] if is_id else layers(env)[:-1]:  # an id's wrappers are part of it
+    if threshold is None:
+        return None, ""
+    for wrapper in [] if is_id else wrapping:  # an id's wrappers are part of it
         if not _is_neutral(type(wrapper)):
             changed = f"under the wrapper {type(wrapper).__name__}"
     if changed:
-        return None, f"{spec.id}'s threshold of {threshold:g} doesn't apply {changed}"
+        return None, f"{name}'s threshold of {threshold:g} doesn't apply {changed}"
     return float(threshold), ""
 
 
@@ -48,7 +59,7 @@ def _change(name: str, kwargs: dict[str, Any], time_limit: int | None) -> str:
     if time_limit != registered.max_episode_steps:
         return f"with a time limit of {time_limit}"
     for key, value in kwargs.items():
-        if key != "render_mode" and repr(value) != repr(registered.kwargs.get(key, ...)):
+        if key not in OF_MAKING and repr(value) != repr(registered.kwargs.get(key, ...)):
             return f"with another {key}"
     return ""
 

@@ -108,7 +108,7 @@ def _shoot(env: gym.Env, step: int, observation: Any) -> _Shot:
 
 
 def _render(env: gym.Env) -> Image.Image:
-    name = env.spec.id if env.spec else type(env.unwrapped).__name__
+    name = getattr(env, "name", None) or (env.spec.id if env.spec else type(env.unwrapped).__name__)
     try:
         pixels: Any = env.render()
     except NotImplementedError as error:

@@ -74,8 +74,8 @@ def action_values(
             f"values must have shape ({len(steps)} steps, {len(names)} names), not {values.shape}"
         )
     figure, axes = _figure("Step", ylabel)
-    wins = np.bincount(values.argmax(axis=1), minlength=len(names))
-    ranked = np.lexsort((-values.sum(axis=0), -wins))
+    wins = np.bincount(np.nan_to_num(values, nan=-np.inf).argmax(axis=1), minlength=len(names))
+    ranked = np.lexsort((-np.nansum(values, axis=0), -wins))
     named, others = np.sort(ranked[: len(COLOURS)]), ranked[len(COLOURS) :]
 
     # A policy that alternates at every step would paint a long episode solid with thick lines.

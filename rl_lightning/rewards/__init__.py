@@ -11,6 +11,7 @@ from rl_lightning.rewards.builtin import (
     pole_potential,
     swing_up,
 )
+from rl_lightning.rewards.reported import info, success
 from rl_lightning.rewards.text import RewardLike, parse, resolve
 
 __all__ = [
@@ -22,12 +23,14 @@ __all__ = [
     "car_potential",
     "car_speed",
     "env",
+    "info",
     "parse",
     "pendulum_potential",
     "pole_angle",
     "pole_potential",
     "potential",
     "resolve",
+    "success",
     "swing_up",
     "term",
 ]

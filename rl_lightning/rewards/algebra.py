@@ -68,9 +68,18 @@ class Reward:
 
     @property
     def keeps_optimum(self) -> bool:
-        """Is this a positive multiple of `env`, plus potentials (Ng et al. 1999)?"""
-        plain = {part: w for part, w in self.weights.items() if w and not part.is_potential}
-        return plain.keys() == env.weights.keys() and min(plain.values()) > 0
+        return self.keeps_optimum_of(env)
+
+    def keeps_optimum_of(self, true: "Reward") -> bool:
+        """Is this a positive multiple of `true`, plus potentials (Ng et al. 1999)?"""
+        own, other = (
+            {part: w for part, w in r.weights.items() if w and not part.is_potential}
+            for r in (self, true)
+        )
+        if not own or own.keys() != other.keys():
+            return False
+        ratios = [w / other[part] for part, w in own.items()]
+        return min(ratios) > 0 and math.isclose(min(ratios), max(ratios))
 
     def shares(self, t: Transition, gamma: float, bootstraps: bool = True) -> Tensor:
         """What each weighted term pays: `[..., terms]`.
@@ -105,6 +114,12 @@ class Reward:
                     "batch, which mixes times, envs and seeds; reduce over the last axis only, "
                     "as in `.sum(-1)`"
                 )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reward) and self.weights == other.weights
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.weights))
 
     def __add__(self, other: "Reward") -> "Reward":
         if not isinstance(other, Reward):
@@ -174,7 +189,9 @@ def _name(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", type(function).__name__).strip("<>")
 
 
-@term
-def env(t: Transition) -> Tensor:
-    """The environment's own reward."""
+def _own_reward(t: Transition) -> Tensor:
     return t.reward
+
+
+env = Reward([(1.0, Term("env", _own_reward))])
+"""The environment's own reward."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rl_lightning.rewards.algebra import Reward, env, potential, term
+from rl_lightning.rewards.reported import Reported, success
 from rl_lightning.types import Transition
 
 
@@ -94,6 +95,7 @@ BUILT_IN = {
     str(reward): reward
     for reward in (
         env,
+        success,
         pole_angle,
         pole_potential,
         car_energy,
@@ -107,5 +109,6 @@ BUILT_IN = {
 
 
 def is_built_in(reward: Reward) -> bool:
-    """Is it made of these terms alone?"""
-    return reward.weights.keys() <= {part for known in BUILT_IN.values() for part in known.weights}
+    """Is it made of these terms and of `info`'s alone?"""
+    known = {part for own in BUILT_IN.values() for part in own.weights}
+    return all(part in known or isinstance(part.function, Reported) for part in reward.weights)

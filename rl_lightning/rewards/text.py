@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
 from rl_lightning import user_code
 from rl_lightning.rewards.algebra import Reward, term, write_sum
 from rl_lightning.rewards.builtin import BUILT_IN
+from rl_lightning.rewards.reported import info
 from rl_lightning.types import Transition, UsageError
 
 RewardLike = str | Reward | Callable[[Transition], Tensor]
@@ -18,6 +19,9 @@ _NUMBER = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _LEAD = re.compile(rf"\s*(?P<sign>[-+])?\s*(?:(?P<weight>{_NUMBER})\s*\*\s*)?")
 _TAIL = re.compile(rf"\s*(?:\*\s*(?P<weight>{_NUMBER})\s*)?(?=[-+]|\Z)")
 _NAME = re.compile(r"[^\W\d]\w*")
+_INFO = re.compile(
+    rf"""info\.(?:(?P<plain>\w[\w./]*)|"(?P<quoted>[^"]+)")(?:\((?P<default>{_NUMBER})\))?"""
+)
 _REFERENCE = re.compile(r"(?P<file>[^*]+?\.py):\w+")
 
 
@@ -37,6 +41,15 @@ def parse(text: str, files: bool = True) -> Reward:
     parts = _split(text)
     found = {name: _look_up(name, files) for name in dict.fromkeys(name for _, name in parts)}
     return sum((weight * found[name] for weight, name in parts), Reward([]))
+
+
+def info_keys(keys: str | Sequence[str]) -> list[Reward]:
+    """A reward that reads each. One may be written as in a reward's text, default and all."""
+    names = map(str.strip, keys.split(",") if isinstance(keys, str) else keys)
+    written = {name.removeprefix("info."): None for name in names}
+    return [
+        _look_up(f"info.{k}", False) if _INFO.fullmatch(f"info.{k}") else info(k) for k in written
+    ]
 
 
 def anchor(text: str) -> str:
@@ -71,6 +84,8 @@ def _split(text: str) -> list[tuple[float, str]]:
 
 def _name_at(source: str, position: int) -> re.Match[str] | None:
     """A path may hold hyphens and spaces, so `a - b.py:f` is one name only if that file exists."""
+    if (reported := _INFO.match(source, position)) and _TAIL.match(source, reported.end()):
+        return reported
     name, reference = _NAME.match(source, position), _REFERENCE.match(source, position)
     if not reference or not name:
         return reference or name
@@ -84,10 +99,14 @@ def _name_at(source: str, position: int) -> re.Match[str] | None:
 def _look_up(name: str, files: bool) -> Reward:
     if name in BUILT_IN:
         return BUILT_IN[name]
+    if found := _INFO.fullmatch(name):
+        default = found["default"]
+        return info(found["plain"] or found["quoted"], None if default is None else float(default))
     if not files or not user_code.is_reference(name):
         raise UsageError(
             f"there is no built-in reward {name!r}.{user_code.suggest(name, BUILT_IN)} "
-            f"Built in: {', '.join(BUILT_IN)}. Give your own as file.py:name"
+            f"Built in: {', '.join(BUILT_IN)}. Read the env's info as info.key, and give your own "
+            "as file.py:name"
         )
     reward = resolve(user_code.fetch(name))
     if reward.names == ["lambda"]:

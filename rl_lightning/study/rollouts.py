@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from rl_lightning.data.pay import in_env_units
-from rl_lightning.engine import Engine
+from rl_lightning.engine import Engine, RandomStream
 from rl_lightning.engine.randomness import CPU
+from rl_lightning.envs import generators
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
 from rl_lightning.envs.task import Task
@@ -30,18 +31,28 @@ MAX_RANDOM_NUMBERS = 20_000_000  # in all observations together
 
 
 def play(
-    task: Task, actions: Actions, player: Player, seeds: range, together: int = 1
+    task: Task,
+    actions: Actions,
+    player: Player,
+    seeds: range,
+    together: int = 1,
+    at_random: bool = False,
 ) -> Iterator[Transition]:
-    """An episode `[T, ...]` for each reset seed, so many of them played side by side."""
+    """An episode `[T, ...]` for each reset seed, so many of them played side by side.
+
+    A masked action gives way to the first that is allowed, or to one drawn `at_random`.
+    """
 
     def policy(obs: Tensor) -> Tensor:
-        return player(obs[0], next(steps), first)[None]
+        action = player(obs[0], next(steps), first)[None]
+        return actions.made_legal(action, obs, at_random) if actions.mask_size else action
 
     envs = GymnasiumEnvs(task, (1, together), policy, actions, Engine(CPU), "playing")
     with contextlib.closing(envs):
         for first in seeds[::together]:
             steps = itertools.count()
-            rows, valid = envs.whole_episodes(list(range(first, first + together)))
+            with RandomStream(first), generators.seeded(first):
+                rows, valid = envs.whole_episodes(list(range(first, first + together)))
             for env in range(together):
                 real = slice(int(valid[:, 0, env].sum()))
                 t = select(envs.layout.transitions(rows), (real, 0, env))
@@ -67,7 +78,8 @@ def random_episodes(task: Task, actions: Actions, steps: int) -> list[Transition
         return draws.view(-1, 1, *actions.shape).to(actions.column.dtype)
 
     episodes = []
-    for episode in play(task, actions, lambda _, t, n: script(n)[t], range(MAX_RANDOM_EPISODES)):
+    seeds = range(MAX_RANDOM_EPISODES)
+    for episode in play(task, actions, lambda _, t, n: script(n)[t], seeds, at_random=True):
         episodes.append(episode)
         if (steps := steps - len(episode.reward)) <= 0:
             break
@@ -78,8 +90,8 @@ def select(steps: Transition, which: Any) -> Transition:
     return map_tensors(lambda x: x[which], steps)
 
 
-def true_returns(episodes: Sequence[Transition]) -> np.ndarray:
-    return np.array([float(episode.reward.double().sum()) for episode in episodes])
+def true_returns(episodes: Sequence[Transition], true: Reward) -> np.ndarray:
+    return np.array([float(true(episode).double().sum()) for episode in episodes])
 
 
 def without_potentials(reward: Reward) -> Reward:

@@ -12,6 +12,7 @@ from torchmetrics.aggregation import RunningMean
 from rl_lightning.data.episodes import EpisodeLog
 
 BANDED = ("eval/return", "episode/return")
+SHOWN = (*BANDED, "eval/success")
 SAVE_SECONDS = 5  # a CSVLogger waits for a step that ends in 99, which may never come
 
 
@@ -55,7 +56,7 @@ class Curves:
         tensors = dict(zip(points, torch.tensor(list(points.values()), dtype=torch.float64)))
         self.trainer.callback_metrics.update(tensors)
         self.trainer.logged_metrics.update(tensors)
-        shown: dict[str, Any] = {tag: points[tag] for tag in BANDED if tag in points}
+        shown: dict[str, Any] = {tag: points[tag] for tag in SHOWN if tag in points}
         shown["env_steps"] = f"{self.steps:,}"
         self.trainer.progress_bar_metrics.update(shown)
 
@@ -69,6 +70,7 @@ class Curves:
         return {
             name if "/" in name else f"episode/{name}": np.bincount(member, table[name]) / counts
             for name in self.episodes.sums
+            if name in table
         }
 
     def state_dict(self) -> dict[str, Any]:

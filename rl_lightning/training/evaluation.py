@@ -1,17 +1,22 @@
-"""Greedy episodes, scored on the environment's own reward and played on envs of their own."""
+"""Greedy episodes, scored on the true reward."""
 
-import functools
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rl_lightning import rewards
+from rl_lightning.data.pay import in_env_units
 from rl_lightning.engine import Engine, RandomStream, native_kernels
+from rl_lightning.envs import generators
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
 from rl_lightning.envs.batched import Envs, Policy
 from rl_lightning.envs.task import Task
 from rl_lightning.envs.tensor import TensorEnvs
+from rl_lightning.envs.turns import TakingTurns
+from rl_lightning.types import SUCCESS, Transition, map_tensors
 
 SELECTION_STARTS = 1_000_000
 """Evaluation during training resets with seeds from here up. Final scores use seeds from 0."""
@@ -19,45 +24,100 @@ SELECTION_STARTS = 1_000_000
 FRESH_STARTS = 2_000_000
 """Confirming that a task is solved uses each seed from here up once."""
 
+SUCCESS_RATE = 0.9  # what counts as solved, if success is the true reward
 MAX_OPEN_ENVS = 256  # real envs can be large, so many episodes are played in rounds
+MAX_OPEN_POOLS = 10  # each of these may have a process or threads of its own
 MAX_TENSOR_ENVS = 2**17
+
+
+class Scores(NamedTuple):
+    """Each `[S, episodes]`. With an env that has no flag for it, nothing succeeds."""
+
+    returns: np.ndarray
+    successes: np.ndarray
+
+
+class Goal(NamedTuple):
+    threshold: float | None  # the mean true return that counts as solved
+    why_none: str  # if the env has one that doesn't apply
+
+
+def goal_of(task: Task, true_reward: object) -> Goal:
+    if true_reward == rewards.env:
+        return Goal(task.threshold, task.why_no_threshold)
+    if true_reward == rewards.success:
+        return Goal(SUCCESS_RATE, "")
+    why = f"{task.name}'s threshold doesn't apply to the true reward {true_reward}"
+    return Goal(None, "" if task.threshold is None else why)
 
 
 class Evaluator:
     """Every seed of a population plays the same starts, at every evaluation."""
 
     def __init__(
-        self, task: Task, seeds: int, policy: Policy, actions: Actions, engine: Engine, tensor: bool
+        self,
+        task: Task,
+        seeds: int,
+        policy: Policy,
+        actions: Actions,
+        engine: Engine,
+        true_reward: rewards.Reward,
+        tensor: bool,
     ) -> None:
         self.task, self.seeds, self.policy, self.actions = task, seeds, policy, actions
         self.engine, self.physics = engine, task.physics if tensor else None
-        self.envs: dict[int, Envs] = {}
+        self.true_reward = true_reward
+        self.envs: dict[tuple[int, bool], Envs] = {}
 
     @torch.no_grad()
-    def returns(self, episodes: int, first_start: int, members: np.ndarray | None = None) -> Tensor:
-        """True returns `[S, episodes]`; they mean nothing for seeds that `members` leaves out."""
-        starts = list(range(first_start, first_start + episodes))
-        fitting = MAX_TENSOR_ENVS if self.physics else min(MAX_OPEN_ENVS, 50 * self.seeds)
-        width = max(1, fitting // self.seeds)
+    def scores(self, episodes: int, first_start: int, members: np.ndarray | None = None) -> Scores:
+        """They mean nothing for seeds that `members` leaves out."""
+        starts, width = list(range(first_start, first_start + episodes)), self._width()
+        is_feed = self.task.habits.ignores_seed
+        goes_on = is_feed and first_start >= FRESH_STARTS  # or else a feed begins again
+        if is_feed and (1, False) in self.envs:
+            self.envs.pop((1, False)).close()
         device = self.engine.device
-        with RandomStream(first_start, device=device), native_kernels.only(device):
-            rounds = [self._play(starts[i : i + width], members) for i in range(0, episodes, width)]
-        return torch.cat(rounds, 1).cpu()
+        with (
+            RandomStream(first_start, device=device),
+            generators.seeded(first_start),
+            native_kernels.only(device),
+        ):
+            groups = (starts[i : i + width] for i in range(0, episodes, width))
+            rounds = [self._play(self._envs(len(own), goes_on), own, members) for own in groups]
+        return Scores(*torch.cat(rounds, -1).numpy(force=True))
 
-    def _play(self, starts: list[int], members: np.ndarray | None) -> Tensor:
-        envs = self._envs(len(starts))
-        paid = (
-            torch.where(valid, envs.layout.read(rows, "reward"), 0.0).double().sum(0)
-            for rows, valid in envs.episodes(starts, members)
-        )
-        return functools.reduce(torch.add, paid)
+    def _width(self) -> int:
+        if self.physics:
+            return max(1, MAX_TENSOR_ENVS // self.seeds)
+        if self.task.sole or self.task.habits.ignores_seed:
+            return 1
+        most = MAX_OPEN_POOLS if self.task.is_vector else min(MAX_OPEN_ENVS, 50 * self.seeds)
+        return max(1, most // self.seeds)
 
-    def _envs(self, width: int) -> Envs:
-        if width not in self.envs:
-            kind = TensorEnvs if self.physics else GymnasiumEnvs
+    def _play(self, envs: Envs, starts: list[int], members: np.ndarray | None) -> Tensor:
+        sums = torch.zeros(2, *envs.shape, dtype=torch.float64, device=self.engine.device)
+        for rows, valid in envs.episodes(starts, members):
+            t = envs.layout.transitions(rows)
+            sums += (
+                torch.where(valid, torch.stack([self._true(t), t.info[SUCCESS]]), 0).double().sum(1)
+            )
+        envs.check()
+        return sums
+
+    def _true(self, t: Transition) -> Tensor:
+        if self.true_reward == rewards.env:
+            return t.reward
+        flat = map_tensors(lambda x: x.flatten(0, 2), t)
+        steps = in_env_units(flat, self.task.observation_space, self.actions)
+        return self.true_reward(steps).view_as(t.reward)
+
+    def _envs(self, width: int, goes_on: bool) -> Envs:
+        if (width, goes_on) not in self.envs:
+            kind = TensorEnvs if self.physics else TakingTurns if self.task.sole else GymnasiumEnvs
             player = (self.policy, self.actions, self.engine, "evaluation")
-            self.envs[width] = kind(self.task, (self.seeds, width), *player)
-        return self.envs[width]
+            self.envs[width, goes_on] = kind(self.task, (self.seeds, width), *player)
+        return self.envs[width, goes_on]
 
     def close(self) -> None:
         while self.envs:

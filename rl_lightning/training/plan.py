@@ -14,6 +14,7 @@ import psutil
 import torch
 
 from rl_lightning.engine import why_not_compile
+from rl_lightning.envs.habits import WHY_ONE
 from rl_lightning.envs.task import Task
 from rl_lightning.types import UsageError
 
@@ -98,6 +99,7 @@ def choose(work: Workload, device: torch.device, earlier: Plan | None = None) ->
     tensor_env = earlier.tensor_env if earlier else work.tensor_env
     if tensor_env == "auto":
         is_faster = compile or work.seeds * work.num_envs >= BATCH_FOR_TENSOR_ENVS
+        is_faster |= work.task.own_physics is not None  # there is nothing quicker behind it
         tensor_env = is_faster and work.task.physics is not None and not work.env_workers
     return Plan(compile, tensor_env)
 
@@ -116,7 +118,8 @@ def repays_compiling(work: Workload, device: torch.device) -> bool:
         acts += steps / work.eval_every * min(work.task.time_limit, 500)
     slowdown = (3 if work.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
     a_loss = 200e-6 + min(0.35e-9 * work.arithmetic / work.seeds, 800e-6)
-    return slowdown * (48e-6 * acts + a_loss * steps * work.losses_per_step) > COMPILE_SECONDS
+    an_act = 400e-6 if work.task.own_physics else 48e-6  # with the env's own eager operations
+    return slowdown * (an_act * acts + a_loss * steps * work.losses_per_step) > COMPILE_SECONDS
 
 
 def threads(work: Workload) -> int:
@@ -135,6 +138,25 @@ def device(accelerator: Accelerator, work: Workload) -> Literal["cpu", "gpu"]:
 def require_device(accelerator: Accelerator) -> None:
     if accelerator in ("gpu", "cuda") and not torch.cuda.is_available():
         raise UsageError("PyTorch sees no CUDA GPU on this machine; use --accelerator cpu")
+
+
+def require_playable(task: Task, envs: int, workers: int, tensor_env: object) -> None:
+    if tensor_env is True and task.source and (workers or not task.physics):
+        raise UsageError(
+            "tensor_env needs a TensorEnv or an unmodified classic control id, and no env_workers"
+        )
+    if workers > envs:
+        raise UsageError(f"env_workers is {workers}, but there are {envs} envs")
+    if workers and task.is_vector:
+        raise UsageError("a vector env has workers of its own, so it takes no env_workers")
+    why = task.habits.why_one
+    if workers and why in ("instance", "asked"):
+        raise UsageError(f"env_workers would copy {task.name}, but {WHY_ONE[why]}")
+    if 0 < workers < envs and why in ("once", "shared"):
+        raise UsageError(
+            f"each copy of {task.name} needs a process of its own, as {WHY_ONE[why]}; set "
+            f"env_workers to {envs}, or to 0"
+        )
 
 
 def require_room_for_networks(inputs: int, hidden_sizes: Sequence[int], seeds: int) -> None:

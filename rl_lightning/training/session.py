@@ -13,17 +13,20 @@ from torch import Tensor, nn
 
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
-from rl_lightning.data.pay import Pay
+from rl_lightning.data.pay import Measures, Pay
 from rl_lightning.data.scaling import Units
 from rl_lightning.engine import Engine, Optimizers, Population, RandomStream, modes, native_kernels
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
 from rl_lightning.envs.batched import Envs, Policy
+from rl_lightning.envs.group import may_start_workers
 from rl_lightning.envs.tensor import TensorEnvs
+from rl_lightning.envs.turns import TakingTurns
+from rl_lightning.envs.vector import VectorEnvs
 from rl_lightning.training import plan
 from rl_lightning.training.best import Best
 from rl_lightning.training.curves import Curves
-from rl_lightning.training.evaluation import SELECTION_STARTS, Evaluator
+from rl_lightning.training.evaluation import SELECTION_STARTS, Evaluator, Scores
 from rl_lightning.training.finite import FiniteCheck
 from rl_lightning.training.learner import Learner, Maths
 from rl_lightning.training.optimizer_state import OptimizerState
@@ -38,6 +41,7 @@ class Parts(NamedTuple):
     actions: Actions
     units: Units
     pay: Pay
+    measures: Measures
     policy: Callable[[Population, bool], Policy]  # for these members, exploring or not
     dataset: Callable[[Collector, Population], Blocks]
     maths: Maths
@@ -82,6 +86,7 @@ class Session:
             envs=self._make_envs(),
             actions=parts.actions,
             pay=parts.pay,
+            measures=parts.measures,
             engine=self.engine,
             random=self.random,
             first_seed=work.seed,
@@ -104,7 +109,7 @@ class Session:
         self.steps = self.steps_before = 0  # at the end and the start of the latest block
         self.metrics: dict[str, Sequence[Tensor]] = {}
         self.finite = FiniteCheck(work.seed, seeds, work.check_finite)
-        self.returns: dict[int, np.ndarray] = {}  # of the present weights, by number of episodes
+        self.scores: dict[int, Scores] = {}  # of the present weights, by number of episodes
         self.seconds: float | None = None  # set when the fit has ended
         if earlier:
             self.dataset.take_over(earlier.dataset)
@@ -144,11 +149,14 @@ class Session:
         if self.plan.tensor_env and work.task.physics:
             with self.random:
                 return TensorEnvs(work.task, *player)
-        return GymnasiumEnvs(work.task, *player, seed=work.seed, workers=work.env_workers)
+        if work.task.sole and not (work.env_workers and may_start_workers()):
+            return TakingTurns(work.task, *player, seed=work.seed)
+        kind = VectorEnvs if work.task.is_vector else GymnasiumEnvs
+        return kind(work.task, *player, seed=work.seed, workers=work.env_workers)
 
     def _make_evaluator(self, engine: Engine, members: Population, count: int) -> Evaluator:
-        policy = self.parts.policy(members, False)
-        return Evaluator(self.work.task, count, policy, self.parts.actions, engine, tensor=True)
+        player = (self.parts.policy(members, False), self.parts.actions, engine)
+        return Evaluator(self.work.task, count, *player, self.parts.measures.true_reward, True)
 
     @property
     def finished(self) -> bool:
@@ -190,7 +198,7 @@ class Session:
                 "an agent learns from what it plays: give `fit` no dataloader or datamodule, and "
                 "leave train_dataloader as it is"
             )
-        self.returns, learner = {}, self.learner
+        self.scores, learner = {}, self.learner
         with self.random:
             if metrics := learner.learn(block, self.steps_before, self.steps):
                 self.dataset.after_updates(
@@ -208,6 +216,8 @@ class Session:
             values = self._training_values(scheduled | self.rates.scheduled())
             if self.dataset.paused and self.work.eval_every:
                 values["eval/return"] = self.evaluate(self.work.eval_episodes).mean(1)
+                if self.work.task.has_success:
+                    values["eval/success"] = self.scores[self.work.eval_episodes].successes.mean(1)
                 self.best.consider(self.collector.steps, values["eval/return"])
             self.curves.write(self.steps, values)
         return metrics[losses[0]][-1] if losses else None
@@ -224,31 +234,37 @@ class Session:
 
     def evaluate(self, episodes: int) -> np.ndarray:
         """True returns `[S, episodes]` of the present greedy policies, on the selection starts."""
-        if episodes not in self.returns:
+        if episodes not in self.scores:
             self.verify(only_users=True)
-            self.returns[episodes] = self.play(episodes, SELECTION_STARTS)
-        return self.returns[episodes]
+            self.scores[episodes] = self._play(episodes, SELECTION_STARTS, None)
+        return self.scores[episodes].returns
 
     def play(
         self, episodes: int, first_start: int, members: np.ndarray | None = None
     ) -> np.ndarray:
         """The same from any starts. They mean nothing for seeds that `members` leaves out."""
+        return self._play(episodes, first_start, members).returns
+
+    def _play(self, episodes: int, first_start: int, members: np.ndarray | None) -> Scores:
         is_regular = (episodes, first_start) == (self.work.eval_episodes, SELECTION_STARTS)
         evaluator = self.evaluators[not is_regular or members is not None]
         self.population.follow()
         with self.acting():
+            if self.seconds is None:
+                self.collector.make_way()
             if members is None or members.all() or not evaluator.physics:
-                returns = evaluator.returns(episodes, first_start, members)
+                scores = evaluator.scores(episodes, first_start, members)
             else:  # tensor envs play every seed that they have, wanted or not
                 chosen = np.flatnonzero(members).tolist()
                 few = self._make_evaluator(
                     evaluator.engine, self.population.some(chosen), len(chosen)
                 )
-                returns = torch.zeros(len(members), episodes, dtype=torch.float64)
-                returns[chosen] = few.returns(episodes, first_start)
+                scores = Scores(*np.zeros((2, len(members), episodes)))
+                scores.returns[chosen], scores.successes[chosen] = few.scores(episodes, first_start)
         self.verify(only_users=True)  # the evaluation itself
-        self.finite.require(returns, "the env's reward in evaluation", self.steps)
-        return returns.numpy()
+        source = "the env's reward in evaluation"
+        self.finite.require(torch.from_numpy(scores.returns), source, self.steps)
+        return scores
 
     def verify(self, only_users: bool = False) -> None:
         """Raise if compiled code has missed a change. Built-in code can wait for a checkpoint."""
@@ -260,8 +276,8 @@ class Session:
                     self.engine.verify(only_users)
 
     def check(self) -> None:
-        """Raise if anything since the last check was not finite."""
-        self.episodes.drain()
+        """Raise if anything since the last check was not finite, or was missing."""
+        self.collector.check(is_last=self.finished)
         self.finite.check(self.steps, self.parts.module)
 
     def state_dict(self) -> dict[str, Any]:

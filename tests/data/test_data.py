@@ -38,7 +38,7 @@ def test_replay_holds_the_latest_n_step_transitions_across_wrap_around(seed):
     replay = Replay(PLAYED, shape, slots * shape[1], n, CPU)
     steps = numbered(12 * block, shape, torch.Generator().manual_seed(seed))
     for now in range(block, 12 * block + 1, block):
-        add(replay, Transition(*(field[now - block : now] for field in steps)))
+        add(replay, Transition(*(field[now - block : now] for field in steps[:-1])))
         batch, _ = replay.sample(1, 40)
         for s in range(shape[0]):
             for obs, _, reward, next_obs, terminated, _, discount, _ in zip(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from rl_lightning import DQN
-from rl_lightning.data.pay import made_up_steps
+from rl_lightning.data.carried import made_up_steps
 
 FIRST_NUMBERS = [0.4576, 0.8787, 0.6336, 0.8569]
 

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import EVERY_ALGORITHM, REPLAY, After, fit, gap, in_units, make
+from support import EVERY_ALGORITHM, REPLAY, After, fit, gap, in_units, make, on_walk
+from users_envs import Cells, Pick, Puck
 
 from rl_lightning import DQN
 
@@ -35,6 +36,17 @@ def test_units_change_no_action_of_a_graphed_run(name):
         assert not fit(agent, accelerator="gpu").session.engine.refused
         runs.append(taken)
     np.testing.assert_allclose(*runs, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["DQN", "PPO"])
+@pytest.mark.parametrize("env", [Puck, Cells, Pick])
+def test_a_users_tensor_env_and_masks_are_graphed(name, env):
+    eager, graphed = (
+        fit(on_walk(name, env, seeds=3, eval_every=64, compile=c), accelerator="gpu")
+        for c in (False, True)
+    )
+    assert not graphed.session.engine.refused and gap(eager, graphed) < 1e-4
+    assert graphed.score(4).shape == (3, 4)
 
 
 def test_a_draw_on_the_cpu_is_not_frozen_into_a_graph():

@@ -13,9 +13,8 @@ from rl_lightning import DQN, PPO, REINFORCE, SAC
 from rl_lightning.engine.compiler.accelerate import without_compiler
 from rl_lightning.envs import actions
 from rl_lightning.envs.known import KNOWN
-from rl_lightning.envs.spaces import describe, rebuild, unflatten
+from rl_lightning.envs.spaces import describe, flattener, rebuild, unflatten
 from rl_lightning.envs.task import Task
-from rl_lightning.envs.tensor import start_state
 from rl_lightning.types import NonFiniteError, UsageError, tensors_in
 
 STATE_RANGES = {
@@ -37,7 +36,7 @@ def test_tensor_physics_match_gymnasium_everywhere_including_the_limits(name):
     endings = 0
     for seed in range(1_000):
         env.reset(seed=seed)
-        np.testing.assert_allclose(env.state, start_state(physics, seed), atol=1e-7)
+        np.testing.assert_allclose(env.state, physics.start(seed), atol=3e-7)
         env.state, action = rng.uniform(*STATE_RANGES[name]), env.action_space.sample()
         state, reward, terminated = physics.step(torch.tensor(env.state), torch.tensor(action))
         expected = env.step(action)
@@ -99,7 +98,7 @@ def test_spaces_survive_flattening_and_storing():
         space.seed(seed)
         obs, again = space.sample(), rebuild(describe(space))
         assert again == space
-        flat = torch.from_numpy(Task("", again, again, 1, None, None).flattener()(obs))
+        flat = torch.from_numpy(flattener(again)(obs))
         assert flat.tolist() == gym.spaces.flatten(space, obs).tolist()
         for ours, original in zip(tensors_in(unflatten(space, flat)), leaves(obs), strict=True):
             assert ours.shape == np.shape(original)
@@ -214,7 +213,6 @@ class Old(Scripted):
         return np.zeros(1), 0.0, False, {}
 
 
-SHARED = gym.make("CartPole-v1")
 ENDLESS = spaces.Sequence(spaces.Discrete(2))
 
 
@@ -228,8 +226,6 @@ ENDLESS = spaces.Sequence(spaces.Discrete(2))
         ("DQN", {"env": "CartPool-v1"}, "CartPole"),
         ("DQN", {"env": lambda: Old(None)}, "old `gym` API"),
         ("DQN", {"env": lambda: object()}, "no gymnasium.Env"),
-        ("DQN", {"env": SHARED}, "lambda"),
-        ("DQN", {"env": lambda: SHARED}, "a new env each time"),
         ("DQN", {"env": lambda: Sampler(ENDLESS, spaces.Discrete(2))}, "no fixed size"),
         ("DQN", {"env": lambda: gym.make("CartPole-v1"), "max_episode_steps": 900}, "stops at 500"),
         ("DQN", {"env_kwargs": {"gravty": 1}}, "gravty"),

@@ -107,7 +107,7 @@ def test_a_value_that_bytes_cant_hold_is_refused(value):
         space = spaces.Box(0, 255, (1,), np.uint8)
         return gym.wrappers.TransformObservation(inner, lambda _: np.array([value]), space)
 
-    with pytest.raises(UsageError, match=f"an observation that holds {value} doesn't fit env"):
+    with pytest.raises(UsageError, match=f"env, at step 0.*it holds {value}"):
         fit(make("DQN", env=env, total_steps=32))
 
 

@@ -6,7 +6,7 @@ from gymnasium.spaces import Box
 
 from rl_lightning import rewards
 from rl_lightning.core.settings import Count, Fraction, Within, checking
-from rl_lightning.data.pay import try_reward
+from rl_lightning.data import carried
 from rl_lightning.envs.actions import enumerated, native
 from rl_lightning.envs.task import Task
 from rl_lightning.study.auditing.heuristics import examine
@@ -26,9 +26,11 @@ def audit(
     reward: rewards.RewardLike = "env",
     gamma: Fraction = 0.99,
     *,
+    true_reward: rewards.RewardLike = "env",
     env_kwargs: dict[str, Any] | None = None,
     max_episode_steps: Count | None = None,
     action_bins: Annotated[int, Within("a whole number, 2 or more", 2)] | None = None,
+    action_mask: bool = True,
     rollout_steps: Count = 10_000,
 ) -> Audit:
     """Solve for the policy that is optimal under `reward`, where possible, and look for faults.
@@ -37,24 +39,30 @@ def audit(
         env: A Gymnasium id, or file.py:make_env.
         reward: A weighted sum of names, such as "env + 10*car_energy"; or file.py:name.
         gamma: The discount that the agent will use. With 1, the time limit ends the return.
+        true_reward: What the task really is, such as "success".
         env_kwargs: Arguments for the env's constructor.
         max_episode_steps: The time limit, if not the env's own.
         action_bins: Cut each dimension of a Box into this many actions; 5 where a grid is solved.
+        action_mask: Leave out the actions that the env's mask forbids, as training does.
         rollout_steps: About how many random steps to play for the heuristics.
     """
     given, reward = reward, rewards.resolve(reward)
     if not reward.weights:
         raise UsageError("the reward has no terms")
-    task = Task.of(env, env_kwargs, max_episode_steps)
+    task, true = (
+        Task.of(env, env_kwargs, max_episode_steps, action_mask),
+        rewards.resolve(true_reward),
+    )
     space = task.action_space
     if has_grid(task) and isinstance(space, Box):
         action_bins = action_bins or DEFAULT_BINS
-    actions = enumerated(space, action_bins) if action_bins else native(space)
-    try_reward(reward, task, actions)
+    actions = task.masking(enumerated(space, action_bins) if action_bins else native(space))
+    task = carried.fitted_to(task, actions, reward, true)
 
     episodes = random_episodes(task, actions, rollout_steps)
+    carried.require_reported(task)
     try:
-        model = model_of(task, actions, episodes)
+        model = model_of(task, actions, episodes, true)
     except NoModel as reason:
         solved, method, can_end = None, str(reason), True
     else:
@@ -64,11 +72,12 @@ def audit(
     return Audit(
         task.name,
         given if isinstance(given, str) else str(reward),
+        str(true),
         gamma,
         task.time_limit,
         action_bins,
-        reward.keeps_optimum,
+        reward.keeps_optimum_of(true),
         solved,
         method,
-        *examine(reward, gamma, episodes, task.time_limit, can_end),
+        *examine(reward, true, gamma, episodes, task.time_limit, can_end),
     )

@@ -45,6 +45,7 @@ class _Episode:
 
 def examine(
     reward: rewards.Reward,
+    true: rewards.Reward,
     gamma: float,
     episodes: Sequence[Transition],
     time_limit: int,
@@ -54,14 +55,14 @@ def examine(
     paid = [shares(reward, episode, gamma) for episode in episodes]
     plain = [not part.is_potential for part in reward.weights]
     played = [
-        _Episode(e.reward.double().numpy(), own[:, plain].sum(1), bool(e.terminated[-1]))
+        _Episode(true(e).double().numpy(), own[:, plain].sum(1), bool(e.terminated[-1]))
         for e, own in zip(episodes, paid)
     ]
     pooled = np.concatenate(paid)
     horizon = time_limit if gamma == 1 else (1 - gamma**time_limit) / (1 - gamma)
     findings = [
         _drowning(reward, pooled),
-        _stalling(played, horizon) if can_end and not reward.keeps_optimum else None,
+        _stalling(played, horizon) if can_end and not reward.keeps_optimum_of(true) else None,
         _ending_early(played, gamma),
     ]
     return _scales(reward, pooled), [finding for finding in findings if finding]

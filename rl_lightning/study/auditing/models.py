@@ -19,8 +19,9 @@ from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.group import EnvGroup
 from rl_lightning.envs.task import Task
 from rl_lightning.media.maps import Board
+from rl_lightning.rewards import Reward
 from rl_lightning.study.auditing.value_iteration import Outcomes
-from rl_lightning.study.rollouts import play
+from rl_lightning.study.rollouts import play, true_returns
 from rl_lightning.types import Transition
 
 Rule = Callable[[Outcomes, int], np.ndarray]
@@ -42,13 +43,17 @@ class Model(ABC):
     board: Board
     method: str
 
-    def __init__(self, task: Task, actions: Actions) -> None:
-        self.task, self.actions = task, actions
+    def __init__(self, task: Task, actions: Actions, true: Reward) -> None:
+        self.task, self.actions, self.true = task, actions, true
         self.options: Tensor = actions(torch.arange(actions.choices[0]))  # in the env's own units
 
     @abstractmethod
     def play(self, rule: Rule) -> tuple[list[Transition], float]:
         """An episode in real Gymnasium for each of `SEEDS`, and the return free of luck."""
+
+    def taken(self, chosen: np.ndarray) -> np.ndarray:
+        """The action in each state, where a masked one stands for the first that is allowed."""
+        return chosen
 
     def path(self, episode: Transition) -> np.ndarray | None:
         """Where an episode goes on the map, `[T, 2]`."""
@@ -59,14 +64,16 @@ def has_grid(task: Task) -> bool:
     return bool(task.physics and task.known.plane)
 
 
-def model_of(task: Task, actions: Actions, seen: Sequence[Transition]) -> Model:
+def model_of(task: Task, actions: Actions, seen: Sequence[Transition], true: Reward) -> Model:
     """Raises `NoModel` unless there is one, and it agrees with the episodes `seen`."""
+    if task.wanted or len(task.info) > 1:
+        raise NoModel("a reward reads `info`, which no model of the env holds")
     if has_grid(task):
-        return Grid(task, actions)
+        return Grid(task, actions, true)
     if isinstance(task.observation_space, Discrete) and isinstance(task.action_space, Discrete):
         with task.make() as env:
             if hasattr(env.unwrapped, "P"):
-                return Table(task, actions, env.unwrapped, seen)
+                return Table(task, actions, true, env.unwrapped, seen)
     raise NoModel(
         "that takes MountainCar or Pendulum, unmodified, or an env with Discrete spaces and a "
         "table of transitions (`P`)"
@@ -76,8 +83,8 @@ def model_of(task: Task, actions: Actions, seen: Sequence[Transition]) -> Model:
 class Grid(Model):
     """Deterministic physics in two dimensions, with values interpolated between grid points."""
 
-    def __init__(self, task: Task, actions: Actions) -> None:
-        super().__init__(task, actions)
+    def __init__(self, task: Task, actions: Actions, true: Reward) -> None:
+        super().__init__(task, actions, true)
         if len(self.options) > MAX_BINS:
             raise NoModel(f"that takes action_bins of {MAX_BINS} or fewer")
         assert task.physics and task.known.plane
@@ -125,7 +132,7 @@ class Grid(Model):
             return torch.from_numpy(rule(ahead, limit - step))
 
         episodes = list(play(self.task, self.actions, player, SEEDS, len(SEEDS)))
-        return episodes, float(np.mean([float(e.reward.double().sum()) for e in episodes]))
+        return episodes, float(true_returns(episodes, self.true).mean())
 
     def path(self, episode: Transition) -> np.ndarray:
         return self.plane.state_of(torch.cat([episode.obs[:1], episode.next_obs]).double()).numpy()
@@ -136,16 +143,26 @@ class Table(Model):
 
     method = "value iteration on the env's table"
 
-    def __init__(self, task: Task, actions: Actions, env: Any, seen: Sequence[Transition]) -> None:
-        super().__init__(task, actions)
+    def __init__(
+        self, task: Task, actions: Actions, true: Reward, env: Any, seen: Sequence[Transition]
+    ) -> None:
+        super().__init__(task, actions, true)
         space: Any = task.observation_space
         first, count = int(space.start), int(space.n)
         self.observations = torch.arange(first, first + count)
+        self.allowed = np.ones((count, len(self.options)), bool)
+        if task.mask_size and not callable(getattr(env, "action_mask", None)):
+            raise NoModel("it masks actions, and has no `action_mask(state)` to say where")
+        if task.mask_size:
+            self.allowed = np.array([env.action_mask(s) for s in range(first, first + count)], bool)
+        taken = [
+            self.options[self.taken(np.full(count, i))].tolist() for i in range(len(self.options))
+        ]
         try:
             listed = [
                 (index * count + s - first, p, s, action, reward, after, done)
-                for index, action in enumerate(self.options.tolist())
-                for s in self.observations.tolist()
+                for index, own in enumerate(taken)
+                for s, action in zip(self.observations.tolist(), own)
                 for p, after, reward, done in env.P[s][action]
                 if p > 0
             ]
@@ -167,9 +184,12 @@ class Table(Model):
             raise NoModel("it takes steps that its table `P` doesn't list")
 
         with contextlib.closing(EnvGroup(task)) as group:
-            self.starts = np.mean(group.reset_some([(0, seed) for seed in SEEDS]), 0)
+            self.starts = np.mean(group.reset_some([(0, seed) for seed in SEEDS]), 0)[:count]
         cells = _cells(env, count)
         self.board = Board(np.where(self._reachable()[cells], cells, -1), None, _caption(env))
+
+    def taken(self, chosen: np.ndarray) -> np.ndarray:
+        return np.where(self.allowed[range(len(chosen)), chosen], chosen, self.allowed.argmax(1))
 
     def _reachable(self) -> np.ndarray:
         """For each state and then, as false, for the index -1 of a map's gaps."""
@@ -182,7 +202,10 @@ class Table(Model):
     def play(self, rule: Rule) -> tuple[list[Transition], float]:
         limit, outcomes = self.task.time_limit, self.everywhere
         chosen = functools.cache(lambda step: rule(outcomes, limit - step))
-        pay, states = outcomes.expect(outcomes.steps.reward.numpy()), np.arange(len(self.starts))
+        pay, states = (
+            outcomes.expect(self.true(outcomes.steps).numpy()),
+            np.arange(len(self.starts)),
+        )
         expected, chance = 0.0, self.starts
         for step in range(limit):
             pairs = np.zeros(outcomes.shape)
@@ -193,7 +216,7 @@ class Table(Model):
                 break
 
         def player(obs: Tensor, step: int, _: int) -> Tensor:
-            return torch.from_numpy(chosen(step))[obs.argmax(1)]
+            return torch.from_numpy(chosen(step))[obs[:, : len(states)].argmax(1)]
 
         return list(play(self.task, self.actions, player, SEEDS)), expected  # each env has a table
 

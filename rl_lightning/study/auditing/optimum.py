@@ -21,7 +21,7 @@ CLOSE = 0.01  # true returns that differ by less than this part of their size ar
 
 @dataclass(frozen=True)
 class Score:
-    """How a policy does on the env's own reward, as means over the episodes played."""
+    """How a policy does on the true reward, as means over the episodes played."""
 
     true_return: float
     expected_return: float  # from the same starts, with the luck of a random env averaged out
@@ -29,10 +29,12 @@ class Score:
     finished: float  # the share of episodes that ended before the time limit cut them off
 
     @classmethod
-    def of(cls, episodes: Sequence[Transition], expected: float) -> "Score":
+    def of(cls, episodes: Sequence[Transition], expected: float, true: Reward) -> "Score":
         steps = np.mean([len(episode.reward) for episode in episodes])
         finished = np.mean([bool(episode.terminated[-1]) for episode in episodes])
-        return cls(float(true_returns(episodes).mean()), expected, float(steps), float(finished))
+        return cls(
+            float(true_returns(episodes, true).mean()), expected, float(steps), float(finished)
+        )
 
     def falls_short_of(self, other: "Score") -> bool:
         gap = other.expected_return - self.expected_return
@@ -57,10 +59,10 @@ class Policies:
     """
 
     def __init__(self, model: Model, reward: Reward, gamma: float) -> None:
-        self.plain, self.gamma = without_potentials(reward), gamma
+        self.plain, self.gamma, self.true = without_potentials(reward), gamma, model.true
         problem, limit = model.everywhere, model.task.time_limit
         self.for_reward = solve(problem, self.paid(problem.steps), gamma, limit)
-        self.for_task = TimeLimited(problem, problem.steps.reward.numpy(), ALMOST_ONE, limit)
+        self.for_task = TimeLimited(problem, self.true(problem.steps).numpy(), ALMOST_ONE, limit)
         self.ties_mattered = False
 
     def paid(self, steps: Transition) -> np.ndarray:
@@ -70,7 +72,7 @@ class Policies:
         return self.for_reward.q(outcomes, self.paid(outcomes.steps), left)
 
     def _true_q(self, outcomes: Outcomes, left: int) -> np.ndarray:
-        return self.for_task.q(outcomes, outcomes.steps.reward.numpy(), left)
+        return self.for_task.q(outcomes, self.true(outcomes.steps).numpy(), left)
 
     def best(self, outcomes: Outcomes, left: int) -> np.ndarray:
         return self._true_q(outcomes, left).argmax(0)
@@ -104,16 +106,16 @@ def _at_the_top(q: np.ndarray) -> np.ndarray:
 def optimum(model: Model, reward: Reward, gamma: float) -> Optimum:
     policies = Policies(model, reward, gamma)
     episodes, expected = model.play(policies.unlucky)
-    score = Score.of(episodes, expected)
-    lucky = Score.of(*model.play(policies.lucky)) if policies.ties_mattered else score
+    score = Score.of(episodes, expected, true := model.true)
+    lucky = Score.of(*model.play(policies.lucky), true) if policies.ties_mattered else score
     best_episodes, expected = model.play(policies.best)
-    best = Score.of(best_episodes, expected)
+    best = Score.of(best_episodes, expected, true)
 
     caveats = _caveats(model, policies)
     if isinstance(model, Grid):
         # Values between grid points are guesses, but what an episode earned is a fact.
         richer = list(map(policies.richer, episodes, best_episodes))
-        found, score = score, Score.of(richer, float(true_returns(richer).mean()))
+        found, score = score, Score.of(richer, float(true_returns(richer, true).mean()), true)
         lucky = max(lucky, score, key=lambda s: s.true_return)
         if found.falls_short_of(score):
             caveats.append(
@@ -159,7 +161,7 @@ def _maps(model: Model, policies: Policies, reward: Reward, episode: Transition)
         model.board,
         reward=pay[chosen, np.arange(len(chosen))],
         value=value,
-        policy=np.where(_at_the_top(q).all(0), len(q), chosen),
+        policy=np.where(_at_the_top(q).all(0), len(q), model.taken(chosen)),
         actions=names(model.actions, model.task.known),
         path=model.path(episode),
     )

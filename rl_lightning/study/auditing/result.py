@@ -18,6 +18,7 @@ class Audit:
 
     env: str
     reward: str
+    true_reward: str
     gamma: float
     time_limit: int
     action_bins: int | None
@@ -29,7 +30,7 @@ class Audit:
 
     @property
     def true_return(self) -> float | None:
-        """The env's own mean return under the policy that is optimal for the reward."""
+        """The mean true return under the policy that is optimal for the reward."""
         return self.optimum.score.true_return if self.optimum else None
 
     @property
@@ -44,15 +45,19 @@ class Audit:
         else:
             sentences = [f"The best policy for this reward wasn't worked out: {self.method}."]
         if self.keeps_optimum:
+            whose = "env's" if self.true_reward == "env" else "task's"
             if any(scale.is_potential for scale in self.scales):
-                sentences.append("The reward is env + potentials, so it keeps the env's optimum.")
+                sentences.append(
+                    f"The reward is {self.true_reward} + potentials, "
+                    f"so it keeps the {whose} optimum."
+                )
             if self.optimum and self.optimum.score.falls_short_of(self.optimum.best):
                 sentences.append(f"The gap comes from discounting with gamma {self.gamma}.")
         return " ".join(sentences)
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of `audit.json`."""
-        settings = ("env", "reward", "gamma", "time_limit", "action_bins")
+        settings = ("env", "reward", "true_reward", "gamma", "time_limit", "action_bins")
         results = ("verdict", "true_return", "best_true_return", "keeps_optimum", "method")
         solved = self.optimum
         return {name: getattr(self, name) for name in settings + results} | {

@@ -16,15 +16,26 @@ from gymnasium.envs.registration import EnvSpec
 
 from rl_lightning import algorithms, user_code
 from rl_lightning.algorithms import DQN, Algorithm
+from rl_lightning.core.checkpoint import FUNCTIONS
+from rl_lightning.core.fine_tuning import Start
 from rl_lightning.core.fingerprint import Fingerprint
-from rl_lightning.core.settings import Count, Natural, Number, Seeds, checking, global_seed
+from rl_lightning.core.settings import (
+    Count,
+    Natural,
+    Number,
+    Seeds,
+    checking,
+    global_seed,
+    names_taken,
+)
 from rl_lightning.core.stored import plain
-from rl_lightning.data.pay import made_up_steps
+from rl_lightning.data.carried import made_up_steps
 from rl_lightning.engine import RandomStream
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward, RewardLike, resolve
 from rl_lightning.rewards.text import anchor
 from rl_lightning.training import plan
+from rl_lightning.training.evaluation import goal_of
 from rl_lightning.types import EnvLike, UsageError
 
 MAX_ARMS = 64
@@ -34,6 +45,7 @@ ACTION_BINS = 5
 NOT_IN_GRID = {
     *("env", "env_kwargs", "max_episode_steps", "seed", "seeds", "total_steps", "total_episodes"),
     *("eval_every", "eval_episodes", "final_episodes", "threshold", "accelerator"),
+    *("true_reward", "env_copies", "init_from"),
 }
 """With these varied, the arms' scores would not measure the same thing."""
 
@@ -57,11 +69,15 @@ class Arm:
     settings: dict[str, Any]  # as plain data, with every default filled in
     code: Fingerprint
     payments: list[str]  # for some made-up steps: they tell of a change that lies outside the code
+    start: Start | None  # the checkpoint that it fine-tunes
 
     def build(self) -> Algorithm:
         if self.spec:
             gym.registry.setdefault(self.spec.id, self.spec)
-        return self.algorithm.on_task(self.task, self.arguments, defaults=self.defaults)
+        agent = self.algorithm.on_task(self.task, self.arguments, defaults=self.defaults)
+        if self.start:
+            self.start.apply(agent)
+        return agent
 
     def name(self, reward: str) -> str:
         variant = ", ".join(f"{key}={value}" for key, value in self.variant.items())
@@ -101,6 +117,7 @@ class Design:
         accelerator: plan.Accelerator = "auto",
         env_kwargs: dict[str, Any] | None = None,
         max_episode_steps: Count | None = None,
+        init_from: Any = None,
         **settings: Any,
     ) -> None:
         """
@@ -113,14 +130,19 @@ class Design:
             final_episodes: Episodes in real Gymnasium for each seed's final return.
             threshold: The true return that counts as solved; the env's own by default.
             accelerator: cpu or gpu; "auto" takes the faster one for the job.
+            init_from: A checkpoint or run folder that every arm fine-tunes.
         """
         seed = global_seed() if seed is None else seed
         base = settings | ({} if algorithm in (None, DQN) else {"algorithm": algorithm})
         points = _points(grid or {}, base, len(rewards))
         self.seeds, self.total_steps, self.accelerator = seeds, total_steps, accelerator
         self.eval_every = eval_every or math.ceil(total_steps / EVALUATIONS)
-        self.task, self.final_episodes = Task.of(env, env_kwargs, max_episode_steps), final_episodes
-        self.threshold = self.task.threshold if threshold is None else threshold
+        trying = settings.get("action_mask", True), settings.get("env_copies", "auto")
+        self.task = Task.of(env, env_kwargs, max_episode_steps, *trying)
+        self.true_reward = resolve(settings.get("true_reward", "env"))
+        usual = goal_of(self.task, self.true_reward).threshold
+        self.threshold = usual if threshold is None else threshold
+        self.final_episodes, self.start = final_episodes, init_from and Start.read(init_from)
         base |= {"seeds": seeds, "total_steps": total_steps, "eval_every": self.eval_every}
         base |= {"env_kwargs": env_kwargs} if env_kwargs else {}
         base |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
@@ -139,13 +161,17 @@ class Design:
         needs_bins = issubclass(cls, DQN) and isinstance(self.task.action_space, gym.spaces.Box)
         if needs_bins and settings.get("action_bins") is None:
             settings["action_bins"] = ACTION_BINS
+        if self.start:
+            settings |= self.start.settings(cls, names_taken(cls), settings)
         try:
-            agent = cls(env, reward=reward, **settings)
+            agent = cls.on_task(self.task, {"reward": reward, **settings}, env)
         except TypeError as error:
             _, is_unknown, name = str(error).partition("got an unexpected keyword argument ")
             if not is_unknown:
                 raise
             raise UsageError(f"{cls.__name__} has no setting {name}") from None
+        if self.start:
+            self.start.apply(agent)
         plan.require_room_for_data(
             agent.task, agent.memory_needed(), self.seeds, torch.device("cpu")
         )
@@ -155,8 +181,15 @@ class Design:
         described = {
             "algorithm": cls.__name__,
             **agent.settings,
+            **{
+                k: user_code.absolute(settings[k])
+                for k in FUNCTIONS
+                if isinstance(settings.get(k), str)
+            },
             "env": user_code.absolute(str(env)) if is_file else agent.task.name,
             "reward": anchor(given) if isinstance(given, str) else str(reward),
+            "true_reward": str(self.true_reward),
+            "init_from": self.start and self.start.path,
             "threshold": self.threshold,
             "final_episodes": self.final_episodes,
         }
@@ -176,12 +209,19 @@ class Design:
             settings=_plain(described),
             code=agent.original_code,
             payments=[f"{x:.4g}" for x in payments.tolist()],
+            start=self.start or None,
         )
         try:
-            cloudpickle.dumps(arm)
+            if not self.stays_here:
+                cloudpickle.dumps(arm)
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"the arm {arm.text!r} can't be sent to a worker: {error}") from None
         return arm
+
+    @property
+    def stays_here(self) -> bool:
+        """Must its arms train in this process, one after another?"""
+        return self.task.habits.why_one in ("instance", "asked", "once", "writes")
 
     @property
     def labels(self) -> list[str]:

@@ -12,6 +12,7 @@ import torch
 
 from rl_lightning import files
 from rl_lightning.core.settings import Count, checking
+from rl_lightning.envs.habits import WHY_ONE
 from rl_lightning.media.plots import save_png
 from rl_lightning.rewards import RewardLike
 from rl_lightning.study.comparison import exports, pictures, report, store
@@ -37,7 +38,7 @@ def compare(
     media: bool = True,
     **settings: Any,
 ) -> Study:
-    """Train a population on each reward, and score them all on the env's own.
+    """Train a population on each reward, and score them all on the true one.
 
     Args:
         env: A Gymnasium id, file.py:make_env, or a function that returns an env.
@@ -73,10 +74,15 @@ def choose_executor(
     executor: Executor | None = None,
     scheduler: str | None = None,
     workers: Count | None = None,
-) -> contextlib.AbstractContextManager[Executor]:
-    """Local processes, unless there is another choice."""
+) -> contextlib.AbstractContextManager[Executor | None]:
+    """Local processes, unless there is another choice. None stands for this process."""
     if sum(choice is not None for choice in (executor, scheduler, workers)) > 1:
         raise UsageError("workers, scheduler and executor each say where arms run; give only one")
+    if design.stays_here:
+        if executor is not None or scheduler is not None or (workers or 1) > 1:
+            why = WHY_ONE[design.task.habits.why_one]
+            raise UsageError(f"arms can't be sent to workers with {design.task.name}, as {why}")
+        return contextlib.nullcontext(None)
     if executor is not None:
         return contextlib.nullcontext(executor)
     if scheduler is not None:
@@ -87,7 +93,7 @@ def choose_executor(
 
 def train(
     design: Design,
-    executor: Executor,
+    executor: Executor | None,
     folder: Path | None,
     resume: bool = False,
     tell: Callable[[str], None] = log.info,
@@ -101,7 +107,7 @@ def train(
 
 def _train(
     design: Design,
-    executor: Executor,
+    executor: Executor | None,
     folder: Path | None,
     resume: bool,
     tell: Callable[[str], None],
@@ -130,8 +136,11 @@ def _train(
 
 
 def _as_they_finish(
-    arms: Sequence[Arm], executor: Executor
+    arms: Sequence[Arm], executor: Executor | None
 ) -> Generator[tuple[Arm, Outcome | Failure], None, None]:
+    if executor is None:
+        yield from ((arm, run_arm(arm)) for arm in arms)
+        return
     futures = {executor.submit(run_arm, cloudpickle.dumps(arm)): arm for arm in arms}
     try:
         for future in as_completed(futures):

@@ -70,6 +70,8 @@ def summary(design: Design) -> str:
         if design.threshold is None
         else f"solved at a true return of {design.threshold:g}"
     )
+    if (true := str(design.true_reward)) != "env":
+        goal = f"the true reward is {true}; {goal}"
     return (
         f"{algorithms} on {design.task.name}: {len(design.arms)} arms of {design.seeds} "
         f"seed{'s' * (design.seeds > 1)}, {design.total_steps:,} steps each; {goal}."

@@ -52,11 +52,11 @@ class Failure(NamedTuple):
         return cls(summary, "".join(traceback.format_exception(error)))
 
 
-def run_arm(pickled: bytes) -> Outcome | Failure:
-    """The arm comes as bytes because an executor's own pickle may not carry the user's code."""
+def run_arm(arm: Arm | bytes) -> Outcome | Failure:
+    """To a worker it comes as bytes, as an executor's own pickle may not carry the user's code."""
     with _one_at_a_time, quiet.libraries():
         try:
-            return _train(cloudpickle.loads(pickled))
+            return _train(cloudpickle.loads(arm) if isinstance(arm, bytes) else arm)
         except Exception as error:
             return Failure.of(error)
 

@@ -1,0 +1,176 @@
+"""Finding out, by trying it, whether an env can be copied and what its episodes depend on."""
+
+import builtins
+import contextlib
+import io
+import os
+import random
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from rl_lightning.engine import RandomStream
+from rl_lightning.envs import generators, masks, reading
+from rl_lightning.envs.actions import Numbers
+from rl_lightning.envs.reading import Reader, Reading, layers
+
+STEPS = 50
+DISTURBED_STEPS = (0, 2)
+
+WHY_ONE = {
+    "instance": "it is one object",
+    "asked": "env_copies is false",
+    "once": "a second copy can't be opened",
+    "shared": "its copies disturb each other",
+    "writes": "it writes a file",
+    "seeds": "it seeds a global random generator",
+    "unrepeatable": "no two copies play an episode alike, so they may disturb each other",
+}
+
+Record = list[tuple[Any, np.ndarray, float]]
+"""Each step's action, flat observation and reward. The reset's action is None."""
+
+
+class Habits(NamedTuple):
+    mask: str = ""  # where it keeps its action mask
+    draws: tuple[str, ...] = ()  # the global generators that it draws from
+    ignores_seed: bool = False  # as a feed does, which moves on at each reset
+    why_one: str = ""  # a key of `WHY_ONE`, if it isn't to be copied
+
+
+@contextlib.contextmanager
+def noting_writes(files: list[IO[Any]]) -> Iterator[None]:
+    """Lists the files that are opened for writing inside, other than by importing a module."""
+    plain_open, here = io.open, _place()
+
+    def noting(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        opened = plain_open(file, mode, *args, **kwargs)
+        is_file = not isinstance(file, int) and opened.seekable() and file != os.devnull
+        if opened.writable() and is_file and _place() == here:
+            files.append(opened)
+        return opened
+
+    builtins.open = io.open = noting
+    try:
+        yield
+    finally:
+        builtins.open = io.open = plain_open
+
+
+def _place() -> tuple[int, int]:
+    """Which thread this is, and how many imports it has under way."""
+    frames = traceback.walk_stack(sys._getframe())
+    return threading.get_ident(), sum(f.f_code.co_name == "_find_and_load" for f, _ in frames)
+
+
+def mask_of(env: gym.Env) -> str:
+    has_choices = masks.choices(env.action_space)
+    return masks.source(env, reading.reset(env, 0)[1]) if has_choices else ""
+
+
+def examine(
+    name: str, first: gym.Env, open_env: Callable[[], gym.Env], use_mask: bool, time_limit: int
+) -> Habits:
+    """It opens two more copies, unless it can't, and closes them."""
+    try:
+        second = open_env()
+    except Exception:
+        return Habits(mask_of(first), why_one="once")
+    if second.unwrapped is first.unwrapped:
+        return Habits(mask_of(first), why_one="instance")
+    with contextlib.ExitStack() as closing:
+        closing.callback(close_quietly, second)
+        mask = mask_of(first)
+        trial = _Trial(name, mask if use_mask else "", time_limit)
+        draws, seeds = generators.use_by(lambda: trial.play(first))
+        if seeds:
+            return Habits(mask, why_one="seeds")
+        trial.draws = draws
+        try:
+            disturbed = trial.play(_pinned(second), beside=first)
+        except Exception:  # it had no trouble alone
+            disturbed = []
+        closing.callback(close_quietly, third := open_env())
+        is_same = bool(disturbed) and trial.repeats(_pinned(third), disturbed)
+        is_repeatable = trial.repeats(third, disturbed if is_same else trial.play(third))
+    why_one = "" if is_same else "shared" if is_repeatable else "unrepeatable"
+    return Habits(mask, draws, not is_repeatable, why_one)
+
+
+def close_quietly(env: gym.Env) -> None:
+    with contextlib.suppress(Exception):  # closing another copy may have closed its simulator
+        env.close()
+
+
+def _pinned(env: gym.Env) -> gym.Env:
+    """With any generator of its own in a set state, so that two copies can be compared."""
+    for layer in layers(env):
+        for key, value in list(vars(layer).items()):
+            if isinstance(value, np.random.Generator):
+                setattr(layer, key, np.random.default_rng(0))
+            elif isinstance(value, np.random.RandomState | random.Random | gym.Space):
+                value.seed(0)
+    return env
+
+
+class _Trial:
+    """Short episodes of random, allowed actions."""
+
+    def __init__(self, name: str, mask: str, time_limit: int) -> None:
+        self.name, self.mask, self.time_limit = name, mask, time_limit
+        self.draws: tuple[str, ...] = ()
+
+    def _reading(self, env: gym.Env) -> Reading:
+        reader = Reader((env.observation_space, env.action_space), self.mask, {}, set())
+        limited = gym.wrappers.TimeLimit(env, self.time_limit)
+        return Reading(generators.Reseeding(limited, self.draws), self.name, reader)
+
+    def play(self, env: gym.Env, beside: gym.Env | None = None) -> Record:
+        """`beside` is reset now and then, which an independent copy doesn't notice."""
+        played, other = self._reading(env), beside and self._reading(beside)
+        with RandomStream(0):
+            obs, choose = played.reset(seed=0)[0], chooser(played)
+            record: Record = [(None, obs, 0.0)]
+            for step in range(STEPS):
+                if other and step in DISTURBED_STEPS:
+                    with RandomStream(1):
+                        others = other.reset(seed=step + 1)[0]
+                    if self.mask:  # the action must be allowed even if the two share one world
+                        obs = np.minimum(obs, others)
+                if (action := choose(obs)) is None:
+                    break
+                obs, reward, *ends, _ = played.step(action)
+                record.append((action, obs, reward))
+                if any(ends):
+                    break
+        return record
+
+    def repeats(self, env: gym.Env, record: Record) -> bool:
+        played, ends = self._reading(env), [False]
+        with RandomStream(0):
+            for action, obs, reward in record:
+                if any(ends):
+                    return False
+                if action is None:
+                    now, paid = played.reset(seed=0)[0], 0.0
+                else:
+                    now, paid, *ends, _ = played.step(action)
+                if not np.array_equal(np.append(now, paid), np.append(obs, reward), equal_nan=True):
+                    return False
+        return True
+
+
+def chooser(env: Reading) -> Callable[[np.ndarray], Any]:
+    """From a flat observation to a random action that it allows, or None if there is none."""
+    rng, flags, space = np.random.default_rng(0), env.reader.flags, env.action_space
+    if not isinstance(space, gym.spaces.Box):
+        return lambda obs: flags.pick(obs[-flags.size :] if env.reader.mask else 1, rng)
+    numbers = Numbers(space)
+    convert = numbers.converter()
+    return lambda _: convert(numbers(torch.tensor(rng.uniform(-1, 1, numbers.size))).numpy())

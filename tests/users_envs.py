@@ -1,0 +1,123 @@
+"""Envs with the habits that users' own have."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+
+from rl_lightning.envs import TensorEnv
+
+
+class Walk(gym.Env):
+    """Ends after 2 to 9 steps. It observes its step, its length and a number that is its own."""
+
+    observation_space = Box(-np.inf, np.inf, (3,))
+    metadata = {"render_modes": ["rgb_array"]}
+
+    def __init__(self, continuous=False, render_mode=None):
+        self.action_space = Box(-1, 1, (1,)) if continuous else Discrete(2)
+        self.render_mode = render_mode
+
+    def draw(self):
+        return self.np_random.random()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.mark = 0, self.draw()
+        return self.observe(), {}
+
+    def observe(self):
+        return np.array([self.t, 2 + int(8 * self.mark), self.mark], np.float32)
+
+    def step(self, action):
+        self.t += 1
+        obs, push = self.observe(), float(np.sum(action))
+        info = {"push": push, "parts": {"two": 2}, "place": np.array([self.t, -1.0]), "word": "a"}
+        if has_ended := bool(self.t == obs[1]):
+            info |= {"is_success": self.t > 5, "length": self.t}
+        return obs, self.mark + push, has_ended, False, info
+
+    def render(self):
+        return np.full((8, 8, 3), 20 * self.t, np.uint8) if self.render_mode else None
+
+
+class Pick(gym.Env):
+    """Each step allows some of six options, and pays the one taken. It fails at any other."""
+
+    observation_space = Box(0, 1, (1,))
+    metadata = Walk.metadata
+
+    def __init__(self, by_method=False, action_space=None):
+        self.action_space, self.by_method = action_space or Discrete(6, start=1), by_method
+        self.starts = [0, 3] if self.action_space.shape else [0]
+        if by_method:
+            self.action_masks = lambda: self.mask.tolist()
+
+    def seen(self):
+        self.mask = self.np_random.random(6) < 0.3
+        for start in self.starts:
+            self.mask[start + self.np_random.integers(6 // len(self.starts))] = True
+        info = {} if self.by_method else {"action_mask": self.mask.astype(np.int8)}
+        return self.np_random.random(1, np.float32), info
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.seen()
+
+    def step(self, action):
+        assert self.mask[self.starts + np.ravel(action - self.action_space.start)].all(), "masked"
+        self.t += 1
+        obs, info = self.seen()
+        return obs, float(np.sum(action)), self.t == 5, False, info
+
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
+
+class Puck(TensorEnv):
+    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Discrete(3)
+    max_episode_steps = 20
+    goal = torch.tensor(0.25)
+
+    def reset(self):
+        return torch.rand(2) - 0.5
+
+    def step(self, state, action):
+        speed = 0.5 * state[1] + 0.1 * (action - 1)
+        place = state[0] + speed
+        miss = (place - self.goal).abs()
+        info = {"is_success": miss < 0.1, "miss": miss}
+        return torch.stack([place, speed]), -miss, place.abs() > 2, info
+
+
+class Cells(Puck):
+    """A nested state, nested observations, plain numbers, masks and a picture."""
+
+    observation_space = Dict(cell=Discrete(5, start=-2), time=Box(0, 99, ()))
+
+    def reset(self):
+        return {"cell": torch.randint(-2, 3, ()), "time": torch.tensor(0)}
+
+    def step(self, state, action):
+        return {"cell": state["cell"] + action - 1, "time": state["time"] + 0.5}, -1, False
+
+    def action_masks(self, state):
+        return (state["cell"] + torch.arange(-1, 2)).abs() <= 2
+
+    def render(self, state):
+        return torch.full((8, 8, 3), 100 + state["cell"], dtype=torch.uint8)
+
+
+def plain_loop(env, agent, episodes, pay=lambda reward, info: reward):
+    returns = []
+    for seed in range(episodes):
+        (obs, info), total, has_ended = env.reset(seed=seed), 0.0, False
+        while not has_ended:
+            obs, reward, *ends, info = env.step(agent.predict(obs, info.get("action_mask")))
+            total, has_ended = total + pay(reward, info), any(ends)
+        returns.append(total)
+    return returns
+
+
+gym.register("Walk-v0", Walk)
