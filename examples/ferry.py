@@ -1,6 +1,6 @@
 """A river ferry that must cross a current and touch its berth gently.
 
-    rl-lightning train ppo examples/ferry.py:make --total_steps 100000
+    rl-lightning train ppo examples/ferry.py:crossing --total_steps 100000
 
 Its own reward is sound. `near_berth` is the tempting one: add it, and the ferry learns to idle
 just off the berth, where it is paid for ever.
@@ -71,7 +71,7 @@ class Ferry(gym.Env):
         return np.asarray(image)
 
 
-def make(current_kn=2.0):
+def crossing(current_kn=2.0):
     return gym.wrappers.TimeLimit(Ferry(current_kn), 100)
 
 

@@ -12,7 +12,7 @@ from rl_lightning.envs import generators, pools
 from rl_lightning.envs.base import TensorEnv
 from rl_lightning.types import UsageError
 
-ENVPOOL = "envpool:"
+ENVPOOL, MINIGRID = "envpool:", "minigrid:MiniGrid-"
 WIDTHS = ("n", "n_envs")  # other names for `num_envs`, if they have no default
 GIVEN_AS_TENSORS = "given_as_tensors"  # names the `TensorEnv` of a view that the user never saw
 
@@ -110,10 +110,18 @@ def _called(function: Any, kwargs: dict[str, Any]) -> Any:
 def _registered(name: str, kwargs: dict[str, Any], time_limit: int | None) -> gym.Env:
     try:
         with user_code.current_folder_importable():
-            return gym.make(name, time_limit, disable_env_checker=True, **kwargs)
+            env = gym.make(name, time_limit, disable_env_checker=True, **kwargs)
     except (gym.error.Error, ModuleNotFoundError) as error:
         raise UsageError(f"can't make the environment {name!r}: {error}") from error
     except TypeError as error:
         if "unexpected keyword argument" not in str(error):
             raise
         raise UsageError(f"env_kwargs don't fit {name}: {error}") from error
+    return _without_mission(env, time_limit) if name.startswith(MINIGRID) else env
+
+
+def _without_mission(env: Any, time_limit: int | None) -> gym.Env:
+    """MiniGrid's mission is text. Where it is always the same, it says nothing."""
+    if env.observation_space["mission"].ordered_placeholders is None:
+        env = gym.wrappers.FilterObservation(env, ["direction", "image"])
+    return env if time_limit else gym.wrappers.TimeLimit(env, env.unwrapped.max_steps)

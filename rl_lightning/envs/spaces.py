@@ -181,7 +181,7 @@ def describe(space: Any) -> list[Any]:
             return [kind, [describe(inner) for inner in space.spaces]]
     raise UsageError(
         f"the space {space} has no fixed size; wrap the env so that it has one "
-        "(gymnasium.wrappers.TransformObservation, TransformAction)"
+        "(gymnasium.wrappers.FilterObservation, TransformObservation, TransformAction)"
     )
 
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import math
 import os
+import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from PIL import Image
 from rl_lightning.media.frames import MAX_FPS, LazyFrames
 
 MAX_SIZE = (640, 640)
+RENDER_SECONDS = 5  # for a clip. MuJoCo with no GPU would take minutes.
 
 
 class CannotRender(RuntimeError):
@@ -77,6 +79,7 @@ def film(env: gym.Env, policy: Callable[[Any], Any], seed: int, max_frames: int 
 
     The clip holds the first frame and at most `max_frames` more, ending with the last. Frames are
     dropped evenly to stay within that and within `MAX_FPS`; the clip still plays in real time.
+    Once rendering has taken `RENDER_SECONDS`, it skips to the last.
     """
     if max_frames < 1:
         raise ValueError(f"max_frames must be at least 1, not {max_frames}")
@@ -84,11 +87,16 @@ def film(env: gym.Env, policy: Callable[[Any], Any], seed: int, max_frames: int 
     stride = math.ceil(env_fps / MAX_FPS)
 
     shots: list[_Shot] = []
+    seconds = 0.0
     for steps, (observation, total_reward, done) in enumerate(moments(env, policy, seed)):  # noqa: B007
+        if seconds > RENDER_SECONDS and not done:
+            continue
         if steps > stride * max_frames:  # The length isn't known ahead, so halve as it grows.
             shots, stride = shots[::2], stride * 2
         if done or steps % stride == 0:
+            start = time.perf_counter()
             shots.append(_shoot(env, steps, observation))
+            seconds += (time.perf_counter() - start) * (steps > 0)  # the first sets things up
 
     return Clip(
         frames=LazyFrames(len(shots), lambda i: shots[i].frame()),
