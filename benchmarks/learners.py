@@ -38,30 +38,39 @@ class Curve:
             self.points.append((steps, seconds, np.mean(returns), np.mean(returns[:EPISODES])))
 
     def _play(self, predict, start):
-        (obs, _), total, ends = self.env.reset(seed=start), 0.0, ()
+        (obs, info), total, ends = self.env.reset(seed=start), 0.0, ()
         while not any(ends):
-            obs, reward, *ends, _ = self.env.step(predict(obs))
+            obs, reward, *ends, info = self.env.step(predict(obs, info.get("action_mask")))
             total += reward
         return total
 
 
 def stable_baselines(algorithm, env, budget, seed, normalize=False):
     import stable_baselines3 as sb3
+    from sb3_contrib import MaskablePPO
+    from sb3_contrib.common.wrappers import ActionMasker
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    is_masked = env.startswith("Taxi")
 
     def make():
         """Normalised, it also gets actions from -1 to 1, as its docs advise."""
         made = gym.make(env)
+        if is_masked:
+            return ActionMasker(made, lambda e: e.unwrapped.action_mask(e.unwrapped.s))
         is_box = isinstance(made.action_space, gym.spaces.Box)
         one = np.float32(1)
         return gym.wrappers.RescaleAction(made, -one, one) if normalize and is_box else made
 
     curve, envs = Curve(make(), budget), DummyVecEnv([make])
-    envs = VecNormalize(envs) if normalize else envs
-    model = getattr(sb3, algorithm)("MlpPolicy", envs, seed=seed, device="cpu")
+    envs = VecNormalize(envs, norm_obs=not is_masked) if normalize else envs
+    cls = MaskablePPO if is_masked else getattr(sb3, algorithm)
+    model = cls("MlpPolicy", envs, seed=seed, device="cpu")
 
-    def predict(obs):
-        action = model.predict(envs.normalize_obs(obs) if normalize else obs, deterministic=True)[0]
+    def predict(obs, mask):
+        obs = envs.normalize_obs(obs) if normalize else obs
+        masks = {"action_masks": mask} if is_masked else {}
+        action = model.predict(obs, deterministic=True, **masks)[0]
         return action if action.ndim else action.item()
 
     model.learn(budget, lambda *_: curve.follow(model.num_timesteps, predict) or True)

@@ -35,6 +35,7 @@ ROWS = [
     *(Row("PPO", env, 200_000) for env in ("HalfCheetah-v5", "Hopper-v5")),
     Row("PPO", "Empty-5x5-v0", 20_000),
     *(Row("PPO", env, 50_000) for env in ("DoorKey-5x5-v0", "Tank-v0", "Dish-v0")),
+    Row("PPO", "Taxi-v4", 200_000),  # masked, beside MaskablePPO
     Row("PPO", "Reactor-v0", 50_000, held_out=True),
     *(Row("SAC", env, 100_000) for env in ("Hopper-v5", "HalfCheetah-v5")),
     Row("SAC", "MountainCarContinuous-v0", 50_000),

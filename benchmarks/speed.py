@@ -1,6 +1,6 @@
 """Time rl_lightning beside its peers, and print the ratios. Needs the `peers` extra.
 
-    python benchmarks/speed.py [--suite cpu|wide|gpu] [--only TEXT] [--repeats N]
+    python benchmarks/speed.py [--suite cpu|wide|env|gpu] [--only TEXT] [--repeats N]
 
 Each measurement has a process of its own. With repeats, the runners take turns and each keeps its
 best. Each row starts with an empty cache of compiled code.
@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import workloads
 
-OURS = ("ours", "script", "mellow")  # `Trainer.fit`, the command line, and a user's subclass
+# `Trainer.fit`, the command line, a user's subclass, and a user's tensor env
+OURS = ("ours", "script", "mellow", "own_env")
 WIDE, LANDER = {"hidden_sizes": [256, 256]}, {"env": "LunarLander-v3"}
 EAGER = {"compile": False}
 
@@ -55,10 +56,15 @@ SUITES = {
         Row("DQN, prioritised", "DQN", ours(51_200), own={"prioritized": True}),
         Row("DQN, 32 seeds, eager", "DQN", ours(1_280, 3), {"seeds": 32}, EAGER),
     ],
+    "env": [
+        Row("DQN, 1 seed", "DQN", ours(102_400) | {"own_env": 102_400, "sb3": 2_048}),
+        Row("PPO, 1 seed", "PPO", ours(819_200) | {"own_env": 819_200, "sb3": 40_960}),
+        Row("PPO, 32 seeds", "PPO", ours(51_200) | {"own_env": 51_200}, {"seeds": 32}),
+    ],
     "gpu": [
         Row("DQN, 1 seed", "DQN", ours(12_800, 3) | {"sb3": 1_024, "rejax": 4_096}),
         Row("DQN, 1,024 seeds", "DQN", ours(6_400) | {"rejax": 2_048}, {"seeds": 1024}),
-        Row("PPO, 1,024 seeds", "PPO", ours(102_400) | {"rejax": 40_960}, {"seeds": 1024}),
+        Row("PPO, 1,024 seeds", "PPO", ours(102_400) | {"own_env": 102_400, "rejax": 40_960}, {"seeds": 1024}),
     ],
 }
 

@@ -92,6 +92,12 @@ def mellow(algorithm, steps, **changes):
     return 0.0, ours(algorithm, steps, subclass=MellowDQN, **changes)[1]
 
 
+def own_env(algorithm, steps, **changes):
+    from users_cartpole import CartPole
+
+    return ours(algorithm, steps, env=CartPole(), **changes)
+
+
 def script(algorithm, steps, seeds=1, device="cpu", **changes):
     """Through the command line, with its progress bar, `episodes.csv` and checkpoints."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -43,14 +43,14 @@ class Flags:
                 return np.ones(self.size, bool)
             raise UsageError("there is no action mask")
         has_parts = isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0])
-        given = np.concatenate([np.ravel(x) for x in mask]) if has_parts else np.ravel(mask)
+        given = np.concatenate(mask, axis=None) if has_parts else np.asarray(mask).ravel()
         flags = given.astype(bool)
-        if len(flags) != self.size or given.dtype != bool and (flags != given).any():
+        if len(flags) != self.size or np.count_nonzero(flags != given):
             raise UsageError(
                 f"the action mask {np.array2string(given, threshold=20)} doesn't fit {self.space}, "
                 f"which needs {self.size} flags, each 1 for an allowed option or else 0"
             )
-        if np.logical_or.reduceat(flags, self.starts).all():
+        if False not in np.logical_or.reduceat(flags, self.starts).tolist():
             return flags
         if has_ended:
             return np.ones(self.size, bool)
