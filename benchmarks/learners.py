@@ -63,7 +63,7 @@ def stable_baselines(algorithm, env, budget, seed, normalize=False):
         return gym.wrappers.RescaleAction(made, -one, one) if normalize and is_box else made
 
     curve, envs = Curve(make(), budget), DummyVecEnv([make])
-    envs = VecNormalize(envs, norm_obs=not is_masked) if normalize else envs
+    envs = VecNormalize(envs) if normalize else envs
     cls = MaskablePPO if is_masked else getattr(sb3, algorithm)
     model = cls("MlpPolicy", envs, seed=seed, device="cpu")
 

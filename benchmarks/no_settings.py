@@ -104,6 +104,7 @@ def main():
     seeds = dict.fromkeys(PEERS, range(args.peer_seeds))
     seeds[OURS] = range(args.first_seed, args.first_seed + args.seeds)
     jobs = [(who, *row[:3], seed) for row in rows for who in seeds for seed in seeds[who]]
+    jobs = [j for j in jobs if (j[0], j[2]) != (PEERS[1], "Taxi-v4")]  # it has no units
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         for future in as_completed([pool.submit(measure, *j) for j in jobs if j not in done]):

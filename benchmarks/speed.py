@@ -64,7 +64,12 @@ SUITES = {
     "gpu": [
         Row("DQN, 1 seed", "DQN", ours(12_800, 3) | {"sb3": 1_024, "rejax": 4_096}),
         Row("DQN, 1,024 seeds", "DQN", ours(6_400) | {"rejax": 2_048}, {"seeds": 1024}),
-        Row("PPO, 1,024 seeds", "PPO", ours(102_400) | {"own_env": 102_400, "rejax": 40_960}, {"seeds": 1024}),
+        Row(
+            "PPO, 1,024 seeds",
+            "PPO",
+            ours(102_400) | {"own_env": 102_400, "rejax": 40_960},
+            {"seeds": 1024},
+        ),
     ],
 }
 

@@ -30,7 +30,7 @@ def fetch(reference: str) -> Any:
     file, _, name = absolute(reference).rpartition(":")
     if not Path(file).is_file():
         raise UsageError(f"{reference!r}: there is no file {file}")
-    with current_folder_importable():
+    with importable(os.path.dirname(file)), importable(os.getcwd()):
         names = runpy.run_path(file, run_name="user_file")
     if name not in names:
         raise UsageError(f"{file} defines no {name!r}.{suggest(name, names)}")
@@ -47,9 +47,9 @@ def function(setting: str, value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def current_folder_importable() -> Iterator[None]:
-    """As it is for `python -m`, but after all that is installed, and only for a while."""
-    sys.path.append(folder := os.getcwd())
+def importable(folder: str) -> Iterator[None]:
+    """As a script's folder is, but after all that is installed, and only for a while."""
+    sys.path.append(folder)
     try:
         yield
     finally:

@@ -20,7 +20,7 @@ from rl_lightning.envs.task import Task
 from rl_lightning.rewards.builtin import is_built_in
 from rl_lightning.types import SUCCESS, Transition, UsageError, map_tensors
 
-PATIENCE = 2_000  # steps, and one whole episode, within which a key of `info` must turn up
+PATIENT_STEPS, PATIENT_EPISODES = 2_000, 20  # once both have passed, a key of `info` is missing
 
 
 class Collector:
@@ -85,7 +85,8 @@ class Collector:
                 f"{task.name} gives an action_mask as it steps, but none as it is reset, where "
                 "the first action needs one; add it to that info too, or set action_mask=False"
             )
-        if self.episodes.size and (is_last or self.steps.sum() >= PATIENCE):
+        has_waited = self.steps.sum() >= PATIENT_STEPS and self.episodes.size >= PATIENT_EPISODES
+        if has_waited or is_last and self.episodes.size:
             carried.require_reported(self.task)
 
     def with_pay(self, rows: Rows) -> tuple[Tensor, ...]:

@@ -19,6 +19,7 @@ from rl_lightning.engine import RandomStream
 from rl_lightning.envs import generators, masks, reading
 from rl_lightning.envs.actions import Numbers
 from rl_lightning.envs.reading import Reader, Reading, layers
+from rl_lightning.types import UsageError
 
 STEPS = 50
 DISTURBED_STEPS = (0, 2)
@@ -27,11 +28,13 @@ WHY_ONE = {
     "instance": "it is one object",
     "asked": "env_copies is false",
     "once": "a second copy can't be opened",
+    "ever": "it can be opened only once",
     "shared": "its copies disturb each other",
     "writes": "it writes a file",
     "seeds": "it seeds a global random generator",
     "unrepeatable": "no two copies play an episode alike, so they may disturb each other",
 }
+KEPT = ("instance", "ever", "writes")  # of these, the first that was opened is the only one
 
 Record = list[tuple[Any, np.ndarray, float]]
 """Each step's action, flat observation and reward. The reset's action is None."""
@@ -69,25 +72,17 @@ def _place() -> tuple[int, int]:
     return threading.get_ident(), sum(f.f_code.co_name == "_find_and_load" for f, _ in frames)
 
 
-def mask_of(env: gym.Env) -> str:
-    has_choices = masks.choices(env.action_space)
-    return masks.source(env, reading.reset(env, 0)[1]) if has_choices else ""
-
-
-def examine(
-    name: str, first: gym.Env, open_env: Callable[[], gym.Env], use_mask: bool, time_limit: int
-) -> Habits:
+def examine(first: gym.Env, open_env: Callable[[], gym.Env], trial: "Trial") -> Habits:
     """It opens two more copies, unless it can't, and closes them."""
+    mask = trial.mask_of(first)
     try:
         second = open_env()
     except Exception:
-        return Habits(mask_of(first), why_one="once")
+        return Habits(mask, why_one="once" if _opens_again(first, open_env, trial) else "ever")
     if second.unwrapped is first.unwrapped:
-        return Habits(mask_of(first), why_one="instance")
+        return Habits(mask, why_one="instance")
     with contextlib.ExitStack() as closing:
         closing.callback(close_quietly, second)
-        mask = mask_of(first)
-        trial = _Trial(name, mask if use_mask else "", time_limit)
         draws, seeds = generators.use_by(lambda: trial.play(first))
         if seeds:
             return Habits(mask, why_one="seeds")
@@ -101,6 +96,23 @@ def examine(
         is_repeatable = trial.repeats(third, disturbed if is_same else trial.play(third))
     why_one = "" if is_same else "shared" if is_repeatable else "unrepeatable"
     return Habits(mask, draws, not is_repeatable, why_one)
+
+
+def _opens_again(first: gym.Env, open_env: Callable[[], gym.Env], trial: "Trial") -> bool:
+    """Once `first` has been closed. If not, that one must still work."""
+    first.close()
+    try:
+        open_env().close()
+    except Exception as refusal:
+        try:
+            reading.reset(first, 0)
+        except Exception:
+            raise UsageError(
+                f"{trial.name} can't be opened a second time, even after it was closed "
+                f"({refusal}); make it yourself, and give that instance as the env"
+            ) from refusal
+        return False
+    return True
 
 
 def close_quietly(env: gym.Env) -> None:
@@ -119,25 +131,33 @@ def _pinned(env: gym.Env) -> gym.Env:
     return env
 
 
-class _Trial:
+class Trial:
     """Short episodes of random, allowed actions."""
 
-    def __init__(self, name: str, mask: str, time_limit: int) -> None:
-        self.name, self.mask, self.time_limit = name, mask, time_limit
+    def __init__(self, name: str, time_limit: int, use_mask: bool) -> None:
+        self.name, self.time_limit = name, time_limit
+        self.mask: str | None = None if use_mask else ""
         self.draws: tuple[str, ...] = ()
+        self.met: set[Any] = set()  # the keys of `info`
+
+    def mask_of(self, env: gym.Env) -> str:
+        if self.mask is None:
+            has_choices = masks.choices(env.action_space)
+            self.mask = masks.source(env, reading.reset(env, 0)[1]) if has_choices else ""
+        return self.mask
 
     def _reading(self, env: gym.Env) -> Reading:
-        reader = Reader((env.observation_space, env.action_space), self.mask, {}, set())
+        reader = Reader((env.observation_space, env.action_space), self.mask_of(env), {}, self.met)
         limited = gym.wrappers.TimeLimit(env, self.time_limit)
         return Reading(generators.Reseeding(limited, self.draws), self.name, reader)
 
-    def play(self, env: gym.Env, beside: gym.Env | None = None) -> Record:
+    def play(self, env: gym.Env, beside: gym.Env | None = None, steps: int = STEPS) -> Record:
         """`beside` is reset now and then, which an independent copy doesn't notice."""
         played, other = self._reading(env), beside and self._reading(beside)
         with RandomStream(0):
             obs, choose = played.reset(seed=0)[0], chooser(played)
             record: Record = [(None, obs, 0.0)]
-            for step in range(STEPS):
+            for step in range(steps):
                 if other and step in DISTURBED_STEPS:
                     with RandomStream(1):
                         others = other.reset(seed=step + 1)[0]

@@ -1,15 +1,18 @@
-"""From whatever names an env, to one Gymnasium env or to a vector of them."""
+"""From whatever names an env, to one Gymnasium env or a vector of them, and what wraps it."""
 
 import inspect
+import os
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+from gymnasium import wrappers
 from gymnasium.vector import VectorEnv
 
 from rl_lightning import user_code
 from rl_lightning.envs import generators, pools
 from rl_lightning.envs.base import TensorEnv
+from rl_lightning.envs.reading import layers
 from rl_lightning.types import UsageError
 
 ENVPOOL, MINIGRID = "envpool:", "minigrid:MiniGrid-"
@@ -109,7 +112,7 @@ def _called(function: Any, kwargs: dict[str, Any]) -> Any:
 
 def _registered(name: str, kwargs: dict[str, Any], time_limit: int | None) -> gym.Env:
     try:
-        with user_code.current_folder_importable():
+        with user_code.importable(os.getcwd()):
             env = gym.make(name, time_limit, disable_env_checker=True, **kwargs)
     except (gym.error.Error, ModuleNotFoundError) as error:
         raise UsageError(f"can't make the environment {name!r}: {error}") from error
@@ -125,3 +128,32 @@ def _without_mission(env: Any, time_limit: int | None) -> gym.Env:
     if env.observation_space["mission"].ordered_placeholders is None:
         env = gym.wrappers.FilterObservation(env, ["direction", "image"])
     return env if time_limit else gym.wrappers.TimeLimit(env, env.unwrapped.max_steps)
+
+
+def name_of(env: Any) -> str:
+    if isinstance(env, gym.Env) and not isinstance(env, VectorEnv):
+        inner = env.unwrapped
+        return inner.spec.id if inner.spec else type(getattr(inner, "tensor_env", inner)).__name__
+    own = type(env).__name__ if isinstance(env, TensorEnv) else "env"
+    return getattr(env, "__name__", own).strip("<>")
+
+
+def require_no_running_statistics(every_layer: list[Any]) -> None:
+    for layer in every_layer:
+        for name, setting in (("NormalizeObservation", "obs"), ("NormalizeReward", "reward")):
+            kinds = getattr(wrappers, name), getattr(wrappers.vector, name)
+            if isinstance(layer, kinds) and layer.update_running_mean:
+                raise UsageError(
+                    f"{name} keeps other statistics in each copy of the env, so training, "
+                    "evaluation and checkpoints would disagree. Take it off: by default "
+                    f'({setting}_scale="auto") the agent does the same, and saves its statistics'
+                )
+
+
+def time_limit_of(env: gym.Env) -> int | None:
+    limits = [  # `spec` shows them only for registered envs
+        layer._max_episode_steps for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)
+    ]
+    if isinstance(inner := env.unwrapped, pools.Single) and (own := inner.pool.time_limit()):
+        limits.append(own)
+    return min(limits, default=None)

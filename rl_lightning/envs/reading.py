@@ -46,14 +46,16 @@ class Reader:
         if not (has_ended or self.keys):
             return None
         flag = next((info[key] for key in SUCCESS_KEYS if key in info), 0) if has_ended else 0
-        values = [float(np.all(flag)) if has_ended else 0.0]
+        values = [float(np.all(flag) if isinstance(flag, np.ndarray) else bool(flag))]
         for name, default, size in self.keys:
             if (value := look_up(info, name)) is None:
                 values += [default] * size
             else:
                 self.met.add(name)
                 values += (
-                    [value] if type(value) is float and size == 1 else numbers(name, value, size)
+                    [value]
+                    if isinstance(value, float) and size == 1
+                    else numbers(name, value, size)
                 )
         return values
 
@@ -107,7 +109,7 @@ class Reading(gym.Wrapper):
         obs, reward, terminated, truncated, info = step(self.env, action)
         self.obs, self.info, self.steps, reader = obs, info, self.steps + 1, self.reader
         try:
-            if type(reward) is not float:
+            if not isinstance(reward, float):
                 reward = _one_number(reward)
             has_ended = bool(terminated or truncated)
             if reader.mask:

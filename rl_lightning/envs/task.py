@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Literal
 
@@ -18,7 +18,7 @@ from rl_lightning import user_code
 from rl_lightning.envs import generators, habits, masks, opening, spaces, thresholds
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.base import TensorEnv
-from rl_lightning.envs.habits import WHY_ONE, Habits
+from rl_lightning.envs.habits import KEPT, WHY_ONE, Habits
 from rl_lightning.envs.known import Known, known
 from rl_lightning.envs.layout import Column, Layout
 from rl_lightning.envs.pools import Single
@@ -64,7 +64,7 @@ class Task:
     ) -> "Task":
         """Open the env, check that it can be trained on, and note its facts."""
         kwargs, files = kwargs or {}, list[IO[Any]]()
-        name = env if isinstance(env, str) else _name_of(env)
+        name = env if isinstance(env, str) else opening.name_of(env)
         if isinstance(env, str) and user_code.is_reference(env):
             name, env = env.rpartition(":")[2], user_code.fetch(env)
         open_env = functools.partial(opening.single, env, kwargs, time_limit)
@@ -74,11 +74,21 @@ class Task:
             if made is not env:
                 closing.callback(habits.close_quietly, made)
             task = cls._from(made, name, env, kwargs, time_limit)
-            found = task._habits_of(made, open_env, files, use_mask, copies)
+            trial = habits.Trial(name, task.time_limit, use_mask)
+            why_one = task._plainly_one(made, bool(files), copies)
+            if task.own_physics:
+                trial.play(made, steps=1)
+                task.info_keys.update(trial.met)
+            if why_one or task.own_physics or not task.has_users_code:
+                found = Habits(trial.mask_of(made), why_one=why_one)
+            else:
+                found = habits.examine(made, open_env, trial)
+            if found.why_one not in KEPT and (copies is True or task.is_vector):
+                found = found._replace(why_one="")
             sole = Sole() if found.why_one else None
-            if found.why_one in ("instance", "writes"):
+            if found.why_one in KEPT:
                 closing.pop_all()
-                sole = Sole(made) if found.why_one == "instance" else Sole.owning(made, files)
+                sole = Sole.owning(made, files) if found.why_one == "writes" else Sole(made)
             if found.why_one not in ("", "instance", "asked"):
                 log.warning(f"{name} is run as one env, taking turns: {WHY_ONE[found.why_one]}.")
             return replace(task, habits=found, sole=sole).as_asked(use_mask, copies)
@@ -87,12 +97,12 @@ class Task:
     def _from(
         cls, made: gym.Env, name: str, env: Any, kwargs: dict[str, Any], time_limit: int | None
     ) -> "Task":
-        inner, own_limit = made.unwrapped, _time_limit(made)
+        inner, own_limit = made.unwrapped, opening.time_limit_of(made)
         pool = inner.pool if isinstance(inner, Single) else None
         every_layer = layers(pool.envs) if pool else layers(made)
         every_layer += layers(pool.inner.envs[0]) if pool and hasattr(pool.inner, "envs") else []
         spaces.describe(made.observation_space)
-        _require_no_running_statistics(every_layer)
+        opening.require_no_running_statistics(every_layer)
         if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:
             raise UsageError(
                 f"observations flatten to {size:,} numbers; the limit is {MAX_OBSERVATION_SIZE:,}"
@@ -125,39 +135,22 @@ class Task:
             has_native_batching=bool(pool and not pool.resets_in_part),
         )
 
-    def _habits_of(
-        self,
-        made: gym.Env,
-        open_env: Callable[[], gym.Env],
-        files: list[IO[Any]],
-        use_mask: bool,
-        copies: Literal["auto"] | bool,
-    ) -> Habits:
-        if self.own_physics:
-            return self._tried_as_tensors(made)
-        if copies is False and self.is_vector:
-            raise UsageError("env_copies can't be false for a vector env")
-        writes = bool(files) or wrappers.RecordVideo in self.classes
-        if made is self.source or writes and copies is not True and not self.is_vector:
-            return Habits(
-                habits.mask_of(made), why_one="instance" if made is self.source else "writes"
-            )
-        if copies is False or not self.has_users_code:
-            return Habits(habits.mask_of(made), why_one="asked" if copies is False else "")
-        found = habits.examine(self.name, made, open_env, use_mask, self.time_limit)
-        is_overruled = found.why_one != "instance" and (copies is True or self.is_vector)
-        return found._replace(why_one="") if is_overruled else found
-
-    def _tried_as_tensors(self, made: gym.Env) -> Habits:
-        found = Habits(habits.mask_of(made))
-        played = Reading(made, self.name, replace(self, habits=found).reader())
-        played.step(habits.chooser(played)(played.reset(seed=0)[0]))
-        return found
+    def _plainly_one(self, made: gym.Env, has_written: bool, copies: object) -> str:
+        """Why there is to be only one, if that shows without making another."""
+        if copies is False and (self.is_vector or self.own_physics):
+            raise UsageError("env_copies can't be false for a vector or a tensor env")
+        if made is self.source:
+            return "instance"
+        writes = has_written or wrappers.RecordVideo in self.classes
+        if writes and copies is not True and not (self.is_vector or self.own_physics):
+            return "writes"
+        return "asked" if copies is False else ""
 
     def as_asked(self, use_mask: bool, copies: Literal["auto"] | bool) -> "Task":
         """Less what these two settings turn off."""
-        if copies is True and self.habits.why_one == "instance":
-            raise UsageError(f"env_copies is true, but {self.name} is one object; give a function")
+        if copies is True and self.habits.why_one in ("instance", "ever"):
+            why = WHY_ONE[self.habits.why_one]
+            raise UsageError(f"env_copies is true, but {self.name} can't be copied: {why}")
         task = self.with_copies() if copies is True else self
         if use_mask:
             return task
@@ -271,7 +264,11 @@ class Task:
                 env = opening.single(source, kwargs, self.time_limit)
             else:
                 env.unwrapped.render_mode = "rgb_array"
-        env = env if _time_limit(env) == self.time_limit else TimeLimit(env, self.time_limit)
+        env = (
+            env
+            if opening.time_limit_of(env) == self.time_limit
+            else TimeLimit(env, self.time_limit)
+        )
         return generators.Reseeding(env, self.habits.draws) if self.habits.draws else env
 
     def make_reading(self, render: bool = False) -> Reading:
@@ -318,34 +315,5 @@ class Task:
         return task
 
 
-def _name_of(env: Any) -> str:
-    if isinstance(env, gym.Env) and not isinstance(env, VectorEnv):
-        inner = env.unwrapped
-        return inner.spec.id if inner.spec else type(getattr(inner, "tensor_env", inner)).__name__
-    own = type(env).__name__ if isinstance(env, TensorEnv) else "env"
-    return getattr(env, "__name__", own).strip("<>")
-
-
 def _can_be_imported(cls: type) -> bool:
     return "<locals>" not in cls.__qualname__ and cls.__module__ != "abc"  # as EnvPool's are made
-
-
-def _require_no_running_statistics(every_layer: list[Any]) -> None:
-    for layer in every_layer:
-        for name, setting in (("NormalizeObservation", "obs"), ("NormalizeReward", "reward")):
-            kinds = getattr(wrappers, name), getattr(wrappers.vector, name)
-            if isinstance(layer, kinds) and layer.update_running_mean:
-                raise UsageError(
-                    f"{name} keeps other statistics in each copy of the env, so training, "
-                    "evaluation and checkpoints would disagree. Take it off: by default "
-                    f'({setting}_scale="auto") the agent does the same, and saves its statistics'
-                )
-
-
-def _time_limit(env: gym.Env) -> int | None:
-    limits = [  # `spec` shows them only for registered envs
-        layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)
-    ]
-    if isinstance(inner := env.unwrapped, Single) and (own := inner.pool.time_limit()):
-        limits.append(own)
-    return min(limits, default=None)

@@ -150,7 +150,7 @@ def require_playable(task: Task, envs: int, workers: int, tensor_env: object) ->
     if workers and task.is_vector:
         raise UsageError("a vector env has workers of its own, so it takes no env_workers")
     why = task.habits.why_one
-    if workers and why in ("instance", "asked"):
+    if workers and why in ("instance", "ever", "asked"):
         raise UsageError(f"env_workers would copy {task.name}, but {WHY_ONE[why]}")
     if 0 < workers < envs and why in ("once", "shared"):
         raise UsageError(

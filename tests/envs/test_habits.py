@@ -20,7 +20,7 @@ WORLD = Walk()
 
 
 class Rig(Walk):
-    """It can be open once, and fails if an episode is broken off."""
+    """Only one can be open at a time."""
 
     busy: list = []
 
@@ -167,6 +167,21 @@ def test_a_resumed_run_is_the_unbroken_one(name, env):
         return on_walk(name, env, seeds=2)
 
     assert gap(fit(build()), resumed(build)) == 0
+
+
+def test_an_env_that_opens_once_for_good_is_kept_or_asked_for():
+    class Stuck(Rig):
+        def close(self):
+            pass
+
+    class Spent(Rig):
+        def close(self):
+            self.reset = None
+
+    assert fit(on_walk("DQN", Stuck, eval_every=64)).score(2).shape == (1, 2)
+    Rig.busy.clear()
+    with pytest.raises(UsageError, match="device busy.*give that instance"):
+        DQN(Spent)
 
 
 def test_an_env_that_never_passes_its_seed_on_is_seeded_all_the_same():

@@ -99,5 +99,5 @@ def test_twenty_gifs_with_no_display_are_quiet_and_take_flat_memory(tmp_path):
 
 def test_a_slow_renderer_skips_to_the_last_frame(counter_env, monkeypatch):
     env = counter_env(100)
-    monkeypatch.setattr(clips.time, "perf_counter", lambda: 2 * env.renders)
+    monkeypatch.setattr("time.perf_counter", lambda: 2 * env.renders)
     assert film(env, lambda observation: 0, seed=0).frame_steps == [0, 1, 2, 3, 100]

@@ -31,6 +31,7 @@ from rl_lightning.core.settings import (
 from rl_lightning.core.stored import plain
 from rl_lightning.data.carried import made_up_steps
 from rl_lightning.engine import RandomStream
+from rl_lightning.envs.habits import KEPT
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward, RewardLike, resolve
 from rl_lightning.rewards.text import anchor
@@ -221,7 +222,7 @@ class Design:
     @property
     def stays_here(self) -> bool:
         """Must its arms train in this process, one after another?"""
-        return self.task.habits.why_one in ("instance", "asked", "once", "writes")
+        return self.task.habits.why_one in (*KEPT, "asked", "once")
 
     @property
     def labels(self) -> list[str]:
