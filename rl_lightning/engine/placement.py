@@ -1,5 +1,6 @@
 """Running code that never names a device on one."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ class OnDevice(TorchFunctionMode):
         return func(*map_tensors(self._there, args), **map_tensors(self._there, kwargs or {}))
 
     def _there(self, x: Tensor) -> Tensor:
-        if not x.is_cpu:
+        if x.device.type == self.device.type:
             return x
         if id(x) in self.copies:
             return self.copies[id(x)][1]
@@ -49,3 +50,7 @@ class OnDevice(TorchFunctionMode):
         for key, (original, copy, version) in self.copies.items():
             if original._version != version:
                 self.copies[key] = original, copy.copy_(original.detach()), original._version
+
+
+def on(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if device.type == "cpu" else OnDevice(device)

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,9 +78,10 @@ class WorkerGroup:
 
             return make
 
-        self.pool = gym.vector.AsyncVectorEnv(
-            [host(i) for i in range(workers)], shared_memory=False
-        )
+        # Any other start would run the user's script again, and lose the ids that it registered.
+        start = "fork" if sys.platform == "linux" else None
+        hosts = [host(i) for i in range(workers)]
+        self.pool = gym.vector.AsyncVectorEnv(hosts, shared_memory=False, context=start)
 
     def reset_some(self, orders: Sequence[Order]) -> list[np.ndarray]:
         return self._call("reset_some", orders)

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import inspect
 import io
 import os
 import random
@@ -18,6 +19,7 @@ import torch
 from rl_lightning.engine import RandomStream
 from rl_lightning.envs import generators, masks, reading
 from rl_lightning.envs.actions import Numbers
+from rl_lightning.envs.base import TensorEnv
 from rl_lightning.envs.reading import Reader, Reading, layers
 from rl_lightning.types import UsageError
 
@@ -96,6 +98,30 @@ def examine(first: gym.Env, open_env: Callable[[], gym.Env], trial: "Trial") -> 
         is_repeatable = trial.repeats(third, disturbed if is_same else trial.play(third))
     why_one = "" if is_same else "shared" if is_repeatable else "unrepeatable"
     return Habits(mask, draws, not is_repeatable, why_one)
+
+
+def require_pure(env: TensorEnv, view: gym.Env, trial: "Trial") -> None:
+    """All of a batch's envs share one object, and one draw from a generator outside torch."""
+
+    def attributes() -> dict[str, Any]:
+        own = {name: getattr(env, name, None) for name in [*vars(type(env)), *vars(env)]}
+        return {k: (x, getattr(x, "_version", 0)) for k, x in own.items() if not callable(x)}
+
+    before = attributes()
+    draws, _ = generators.use_by(lambda: trial.play(view, steps=1))
+    for name, (value, version) in attributes().items():
+        is_property = inspect.isdatadescriptor(getattr(type(env), name, None))
+        old = before.get(name, (None, -1))
+        if not is_property and (old[0] is not value or old[1] != version):
+            raise UsageError(
+                f"{trial.name} changes self.{name}, which all of its envs share; make that part of "
+                "the state that reset and step return"
+            )
+    if draws:
+        raise UsageError(
+            f"{trial.name} draws from {draws[0]}'s generator, which would give all of its envs the "
+            "same number; use torch.rand or torch.randn"
+        )
 
 
 def _opens_again(first: gym.Env, open_env: Callable[[], gym.Env], trial: "Trial") -> bool:
@@ -181,7 +207,9 @@ class Trial:
                     now, paid = played.reset(seed=0)[0], 0.0
                 else:
                     now, paid, *ends, _ = played.step(action)
-                if not np.array_equal(np.append(now, paid), np.append(obs, reward), equal_nan=True):
+                if not all(
+                    np.array_equal(*two, equal_nan=True) for two in ((now, obs), (paid, reward))
+                ):
                     return False
         return True
 

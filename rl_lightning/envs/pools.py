@@ -132,8 +132,8 @@ class Single(gym.Env):
 
     def render(self) -> Any:
         inner = self.pool.inner
-        if self.pool.holds_envs:
-            inner.set_attr("render_mode", self.render_mode)
+        if isinstance(inner, SyncVectorEnv):  # one in a worker must have been made to render
+            inner = inner.envs[0].unwrapped
         setattr(inner, "_render_mode" if self.pool.is_envpool else "render_mode", self.render_mode)
         frames = self.pool.envs.render()
         return None if frames is None else frames[0]

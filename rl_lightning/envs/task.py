@@ -77,7 +77,7 @@ class Task:
             trial = habits.Trial(name, task.time_limit, use_mask)
             why_one = task._plainly_one(made, bool(files), copies)
             if task.own_physics:
-                trial.play(made, steps=1)
+                habits.require_pure(task.own_physics, made, trial)
                 task.info_keys.update(trial.met)
             if why_one or task.own_physics or not task.has_users_code:
                 found = Habits(trial.mask_of(made), why_one=why_one)

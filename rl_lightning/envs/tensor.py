@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_lightning.engine import Engine, RandomStream
-from rl_lightning.engine.placement import OnDevice
+from rl_lightning.engine import Engine, RandomStream, placement
+from rl_lightning.engine.idioms import ForEach
 from rl_lightning.engine.population import batched
 from rl_lightning.envs import spaces
 from rl_lightning.envs.actions import Actions
@@ -48,12 +48,11 @@ class TensorEnvs(Envs):
         self.name, self.has_mask, self.obs_dtype = task.name, bool(task.mask_size), task.obs_dtype
         self.elapsed = torch.zeros(shape, device=self.device, dtype=torch.long)
         self.stuck_at = torch.full((), NEVER, device=self.device)  # the first empty mask's step
-        is_placed = self.device.type == "cpu"
-        self.placement: Any = contextlib.nullcontext() if is_placed else OnDevice(self.device)
+        self.placement = placement.on(self.device)
         with RandomStream(0, device=self.device):
             self.state = self._try_a_step()
         self._put(self._each(self.physics.reset))
-        if isinstance(self.placement, OnDevice):
+        if isinstance(self.placement, placement.OnDevice):
             self.placement.settle()
         self.step = engine.accelerate(self._step, name, self.physics, self.space)
 
@@ -61,7 +60,7 @@ class TensorEnvs(Envs):
         """Gives room for a state, which has the dtypes that a step leaves."""
         first = self._each(self.physics.reset)
         nothing = self.actions.column.zeros(*self.shape, device=self.device)
-        after = self._move(first, self.actions(nothing)).state
+        after = self._move(map_tensors(torch.clone, first), self.actions(nothing)).state
         self._observe(after)
         shapes = [[tuple(x.shape[2:]) for x in tensors_in(state)] for state in (first, after)]
         if shapes[0] != shapes[1]:
@@ -74,11 +73,16 @@ class TensorEnvs(Envs):
 
     def _each(self, function: Callable[..., Any], *args: Any) -> Any:
         """What is written for one env, for all `[S, E]` of them."""
+
+        def for_one(own: Tensor, *own_args: Any) -> Any:
+            with contextlib.nullcontext() if self.physics.takes_batches else ForEach(own):
+                return function(*own_args)
+
         with self.placement:
             if args and self.physics.takes_batches:
                 return function(*args)
-            flat = map_tensors(lambda x: x.flatten(0, 1), args)
-            each = batched(lambda _, *own: function(*own), self.name, self.elapsed.flatten(), *flat)
+            flat = map_tensors(lambda x: x.flatten(0, 1), (self.elapsed, *args))
+            each = batched(for_one, self.name, *flat)
         return map_tensors(lambda x: x.unflatten(0, self.shape).to(self.device), each)
 
     def _move(self, state: State, action: Tensor) -> Any:
@@ -141,7 +145,7 @@ class TensorEnvs(Envs):
             raise at_step(self.name, steps, "the action mask allows nothing")
 
     def rollout(self, steps: int) -> Rows:
-        if isinstance(self.placement, OnDevice):
+        if isinstance(self.placement, placement.OnDevice):
             self.placement.refresh()
         step = self.step.bind()
         return tuple(map(torch.stack, zip(*[step() for _ in range(steps)])))

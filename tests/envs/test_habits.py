@@ -184,6 +184,11 @@ def test_an_env_that_opens_once_for_good_is_kept_or_asked_for():
         DQN(Spent)
 
 
+def test_workers_know_an_id_that_was_registered_here(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Here-v0", gym.envs.registration.EnvSpec("Here-v0", Walk))
+    assert fit(on_walk("DQN", "Here-v0", env_workers=1)).env_steps == 128
+
+
 def test_an_env_that_never_passes_its_seed_on_is_seeded_all_the_same():
     assert gap(*(fit(on_walk("PPO", Forgetful)) for _ in range(2))) == 0
 

@@ -8,6 +8,7 @@ from users_envs import Cells, Puck, plain_loop
 
 from rl_lightning import PPO
 from rl_lightning.callbacks import RecordGif
+from rl_lightning.engine import placement
 from rl_lightning.envs import classic
 from rl_lightning.envs.known import KNOWN
 from rl_lightning.testing import check_tensor_env
@@ -51,6 +52,39 @@ def test_nested_states_and_masks(tensor_env):
     assert not agent.session.engine.refused
 
 
+def test_it_may_be_written_as_for_one_env():
+    class Plain(Puck):
+        def reset(self):
+            state = torch.zeros(2)
+            state[0] = torch.empty(()).uniform_(-1, 1)
+            return state
+
+        def step(self, state, action):
+            state[1] += torch.tensor([-0.01, 0, 0.01])[action]
+            place, speed = state
+            return torch.tensor([place + speed, speed]), -place.abs(), False
+
+    agent = both_ways(lambda **how: on_walk("PPO", Plain, seeds=2, **how))
+    assert not agent.session.engine.refused
+    one = agent.member(0)
+    np.testing.assert_allclose(one.score(3)[0], plain_loop(Plain().gymnasium(), one, 3), rtol=1e-5)
+    assert agent.session.collector.envs.state[..., 0].unique().numel() == 4
+
+
+def test_an_env_that_names_no_device_runs_on_another():
+    env, on_device = Puck(), placement.OnDevice(torch.device("meta"))
+    with on_device:
+        state, reward, *_ = env.step(env.reset(), torch.tensor(1))
+    assert state.is_meta and reward.is_meta and env.goal.is_cpu and len(on_device.copies) == 1
+
+
+@pytest.mark.parametrize("env", [Puck, Cells, "CartPole-v1"])
+def test_placing_it_on_a_device_keeps_it_compiled(env, monkeypatch):
+    monkeypatch.setattr(placement, "on", placement.OnDevice)
+    agent = both_ways(lambda **how: on_walk("PPO", env, tensor_env=True, eval_every=64, **how))
+    assert not agent.session.engine.refused
+
+
 def test_a_compiled_run_follows_a_change_to_the_env():
     def move(agent):
         agent.task.physics.goal = torch.tensor(100.0)
@@ -75,6 +109,8 @@ def test_it_resumes_and_an_edit_is_noticed():
         ({"step": lambda _, s, a: (s, 0, False, False, {})}, r"return \(state, reward, terminated"),
         ({"step": lambda _, s, a: (s[:1], 0, False)}, "has shape"),
         ({"step": lambda _, s, a: (s, s, False)}, "must be one number"),
+        ({"reset": lambda e: vars(e).update(goal=torch.rand(())) or torch.zeros(2)}, "self.goal"),
+        ({"reset": lambda _: torch.zeros(2) + np.random.rand()}, "use torch.rand"),
         ({"observation_space": None}, "needs a Gymnasium space"),
         ({"action_masks": lambda _, s: s[:1].expand(3) < 0.55}, r"at step \d+ .* allows nothing"),
     ],

@@ -89,6 +89,13 @@ def test_gymnasiums_native_cartpole_has_its_time_limit_and_threshold():
     assert stored(fit(agent)).reward.unique().tolist() == [1]
 
 
+def test_a_vector_of_wrapped_envs_is_filmed():
+    agent = make("A2C", env=functools.partial(gym.make_vec, "Pendulum-v1"), max_episode_steps=3)
+    agent.total_steps = 32
+    fit(agent, gifs := RecordGif("episode"))
+    assert gifs.paths
+
+
 def test_it_resumes_with_new_episodes():
     agent = resumed(lambda: on_walk("DQN", Native, num_envs=2))
     t = stored(agent)
