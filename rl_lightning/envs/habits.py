@@ -207,9 +207,8 @@ class Trial:
                     now, paid = played.reset(seed=0)[0], 0.0
                 else:
                     now, paid, *ends, _ = played.step(action)
-                if not all(
-                    np.array_equal(*two, equal_nan=True) for two in ((now, obs), (paid, reward))
-                ):
+                pairs = (now, obs), (paid, reward)
+                if not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
                     return False
         return True
 
