@@ -42,10 +42,10 @@ class A2C(OnPolicy):
         """
         Args:
             gae_lambda: 0 trusts the critic after one step; 1 uses the whole rollout's rewards.
-                "auto" is 0.97, or 0.7 for Discrete observations, whose critic can be exact.
+                "auto" is 0.97, or for Discrete observations 0.7, and 0.9 under a mask.
             value_weight: The weight of the critic's squared error.
             entropy_weight: The bonus for keeping the policy random; "auto" is 0.01 for a choice
-                and 0 for Box actions, whose noise it would keep from shrinking.
+                (0.05 for a masked one among Discrete observations) and 0 for Box actions.
             initial_std: The deviation of Box actions at first, where the bounds are -1 and 1;
                 "auto" makes the noise 1 long over all dimensions.
             normalize_value: Have the critic work in units of the recent returns' deviation.
@@ -59,10 +59,11 @@ class A2C(OnPolicy):
             max_grad_norm=max_grad_norm,
             **kwargs,
         )
-        if gae_lambda == "auto":
-            gae_lambda = 0.7 if isinstance(self.task.observation_space, Discrete) else 0.97
-        if entropy_weight == "auto":
-            entropy_weight = 0.0 if isinstance(self.task.action_space, Box) else 0.01
+        usual = 0.97, 0.0 if isinstance(self.task.action_space, Box) else 0.01
+        if isinstance(self.task.observation_space, Discrete):
+            usual = (0.9, 0.05) if self.task.mask_size else (0.7, usual[1])
+        gae_lambda = usual[0] if gae_lambda == "auto" else gae_lambda
+        entropy_weight = usual[1] if entropy_weight == "auto" else entropy_weight
         if initial_std == "auto":
             initial_std = flatdim(self.task.action_space) ** -0.5
         self.gae_lambda, self.normalize_value = gae_lambda, normalize_value
