@@ -2,8 +2,8 @@
 
     rl-lightning train ppo examples/ferry.py:crossing --total_steps 100000
 
-Its own reward is sound. `near_berth` is the tempting one: add it, and the ferry learns to idle
-just off the berth, where it is paid for ever.
+Its own reward is sound. `near_berth` is the tempting one: add 20 times that, and the ferry learns
+to idle just off the berth, where it is paid for ever.
 """
 
 import gymnasium as gym
