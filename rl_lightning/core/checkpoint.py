@@ -144,7 +144,9 @@ def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, env_id: 
     task = Task.of(env, kwargs, arguments.get("max_episode_steps"), *trying)
     require_same_mask(bool(stored.mask_size), task)
     for space in ("observation_space", "action_space"):
-        if task.describe()[space] != stored.describe()[space]:
+        # A float's width doesn't count: EnvPool's actions are wider than Gymnasium's.
+        old, new = (str(x.describe()[space]).replace("float64", "float32") for x in (stored, task))
+        if old != new:
             raise UsageError(
                 f"the agent was trained with the {space} {getattr(stored, space)}, "
                 f"but {task.name} has {getattr(task, space)}"
