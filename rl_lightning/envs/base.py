@@ -27,7 +27,7 @@ class TensorEnv:
     max_episode_steps: int | None = None
     reward_threshold: float | None = None  # the mean return that counts as solved
     render_fps = 30
-    takes_batches = False  # do `step`, `observe` and `action_masks` work with any leading axes?
+    takes_batches = False  # do its functions take any leading axes, and `reset` their sizes?
 
     def reset(self) -> State:
         """A first state, drawn with torch's own random functions."""

@@ -30,8 +30,8 @@ class Physics(TensorEnv):
         self.low = torch.tensor(self.start_low)
         self.span = torch.tensor(self.start_high) - self.low
 
-    def reset(self) -> Tensor:
-        return self.low + self.span * torch.rand(self.low.shape)
+    def reset(self, *lead: int) -> Tensor:
+        return self.low + self.span * torch.rand(*lead, len(self.start_low))
 
     def start(self, seed: int) -> Tensor:
         """The state in which Gymnasium's `reset(seed=seed)` starts."""

@@ -1,6 +1,5 @@
 """Playing a tensor env, so that acting and stepping compile as one."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -75,12 +74,12 @@ class TensorEnvs(Envs):
         """What is written for one env, for all `[S, E]` of them."""
 
         def for_one(own: Tensor, *own_args: Any) -> Any:
-            with contextlib.nullcontext() if self.physics.takes_batches else ForEach(own):
+            with ForEach(own):
                 return function(*own_args)
 
         with self.placement:
-            if args and self.physics.takes_batches:
-                return function(*args)
+            if self.physics.takes_batches:
+                return function(*args or self.shape)
             flat = map_tensors(lambda x: x.flatten(0, 1), (self.elapsed, *args))
             each = batched(for_one, self.name, *flat)
         return map_tensors(lambda x: x.unflatten(0, self.shape).to(self.device), each)

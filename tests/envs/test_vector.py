@@ -132,3 +132,11 @@ def test_envpool_is_seeded_by_the_run_and_its_checkpoints_find_it():
     assert t.terminated.any() and t.reward.unique().tolist() == [1]
     named.trainer.save_checkpoint("pool.ckpt")
     np.testing.assert_array_equal(load("pool.ckpt").score(4), named.score(4))
+
+
+def test_an_agent_loads_on_the_same_env_with_wider_floats():
+    class Wide(Walk):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (3,), np.float64)
+
+    (agent := fit(on_walk("DQN"))).trainer.save_checkpoint("narrow.ckpt")
+    np.testing.assert_allclose(load("narrow.ckpt", env=Wide).score(4), agent.score(4))
