@@ -165,7 +165,10 @@ class Design:
         if self.start:
             settings |= self.start.settings(cls, names_taken(cls), settings)
         try:
-            agent = cls.on_task(self.task, {"reward": reward, **settings}, env)
+            if self.stays_here:  # it mustn't be opened again
+                agent = cls.on_task(self.task, {"reward": reward, **settings}, env)
+            else:
+                agent = cls(env, reward=reward, **settings)
         except TypeError as error:
             _, is_unknown, name = str(error).partition("got an unexpected keyword argument ")
             if not is_unknown:

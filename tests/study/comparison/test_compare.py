@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rl_lightning import load, rewards
+from rl_lightning import DQN, load, rewards
 from rl_lightning.study import compare
 from rl_lightning.study.comparison.arms import Design
 from rl_lightning.types import UsageError
@@ -159,3 +159,12 @@ def test_a_study_that_cannot_work_is_refused_before_anything_is_written(
     with pytest.raises(UsageError, match=message):
         compare("CartPole-v1", arms, log_dir=tmp_path, **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_arm_has_the_env_that_its_algorithm_makes():
+    class Hurried(DQN):
+        def __init__(self, env, **kwargs):
+            super().__init__(env, max_episode_steps=7, **kwargs)
+
+    design = Design("CartPole-v1", ["env", "-env"], algorithm=Hurried, seeds=1)
+    assert [arm.build().task.time_limit for arm in design.arms] == [7, 7]
