@@ -59,11 +59,13 @@ class A2C(OnPolicy):
             max_grad_norm=max_grad_norm,
             **kwargs,
         )
-        usual = 0.97, 0.0 if isinstance(self.task.action_space, Box) else 0.01
-        if isinstance(self.task.observation_space, Discrete):
-            usual = (0.9, 0.05) if self.task.mask_size else (0.7, usual[1])
-        gae_lambda = usual[0] if gae_lambda == "auto" else gae_lambda
-        entropy_weight = usual[1] if entropy_weight == "auto" else entropy_weight
+        is_table = isinstance(self.task.observation_space, Discrete)
+        is_masked_table = is_table and self.task.mask_size > 0
+        if gae_lambda == "auto":
+            gae_lambda = 0.9 if is_masked_table else 0.7 if is_table else 0.97
+        if entropy_weight == "auto":
+            is_box = isinstance(self.task.action_space, Box)
+            entropy_weight = 0.05 if is_masked_table else 0.0 if is_box else 0.01
         if initial_std == "auto":
             initial_std = flatdim(self.task.action_space) ** -0.5
         self.gae_lambda, self.normalize_value = gae_lambda, normalize_value

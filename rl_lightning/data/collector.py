@@ -10,7 +10,7 @@ from torch import Tensor
 from rl_lightning import rewards
 from rl_lightning.data import carried
 from rl_lightning.data.episodes import EpisodeLog
-from rl_lightning.data.pay import Measures, Pay, in_env_units
+from rl_lightning.data.pay import Measures, Pay, as_rewards_see
 from rl_lightning.engine import Engine, RandomStream
 from rl_lightning.envs import generators, masks
 from rl_lightning.envs.actions import Actions
@@ -18,7 +18,7 @@ from rl_lightning.envs.batched import Envs
 from rl_lightning.envs.layout import Rows
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards.builtin import is_built_in
-from rl_lightning.types import SUCCESS, Transition, UsageError, map_tensors
+from rl_lightning.types import SUCCESS, Transition, UsageError
 
 PATIENT_STEPS, PATIENT_EPISODES = 2_000, 20  # once both have passed, a key of `info` is missing
 
@@ -105,8 +105,7 @@ class Collector:
         return self.pay.shares(steps), true
 
     def _as_rewards_see(self, t: Transition) -> Transition:
-        flat = map_tensors(lambda x: x.flatten(0, 2), t)
-        return in_env_units(flat, self.task.observation_space, self.actions)
+        return as_rewards_see(t, self.task.observation_space, self.actions)
 
     def score(
         self, with_pay: tuple[Tensor, ...], valid: Tensor | None = None

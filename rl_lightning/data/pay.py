@@ -10,13 +10,18 @@ from torch import Tensor
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.spaces import unflatten
 from rl_lightning.rewards import Reward
-from rl_lightning.types import Transition
+from rl_lightning.types import Transition, map_tensors
 
 
 def in_env_units(t: Transition, space: gym.Space, actions: Actions) -> Transition:
     """Stored steps as rewards see them: raw observations, and actions as the env took them."""
     obs, next_obs = (unflatten(space, x) for x in (t.obs, t.next_obs))
     return t._replace(obs=obs, action=actions(t.action), next_obs=next_obs)
+
+
+def as_rewards_see(t: Transition, space: gym.Space, actions: Actions) -> Transition:
+    """The same of steps `[T, S, E]`, as one batch."""
+    return in_env_units(map_tensors(lambda x: x.flatten(0, 2), t), space, actions)
 
 
 class Measures(NamedTuple):

@@ -14,6 +14,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rl_lightning.envs import masks
 from rl_lightning.envs.known import Known
 from rl_lightning.envs.layout import Column
 from rl_lightning.envs.spaces import UNBOUNDED
@@ -80,9 +81,8 @@ class Indices(Actions):
     start: Tensor
 
     def __init__(self, space: Any) -> None:
-        counts = getattr(space, "nvec", 2 if isinstance(space, spaces.MultiBinary) else None)
-        choices = np.broadcast_to(space.n if counts is None else counts, space.shape).ravel()
-        super().__init__(space, tuple(choices.tolist()), choices.shape if space.shape else ())
+        choices = tuple(masks.choices(space))
+        super().__init__(space, choices, (len(choices),) if space.shape else ())
         self.keep(start=np.array(getattr(space, "start", 0), np.int64))
         self.is_plain = not self.shape and not self.start
 

@@ -20,8 +20,9 @@ class TakingTurns(GymnasiumEnvs):
         assert self.task.sole
         self.sole, self.backlog = self.task.sole, Backlog(self.layout, len(self.everyone))
         self.current: int | None = None  # whose episode is under way
-        self.row, self.columns = self._blank(1)
-        self.step_row = [x.numpy()[0] for x in self.row]
+        self.started = True  # each begins when its turn comes
+        row, self.columns = self._blank(1)
+        self.step_row = [x.numpy()[0] for x in row]
 
     def _begin(self, number: int, seed: int | None = None) -> None:
         self.sole.vacate()
@@ -68,7 +69,6 @@ class TakingTurns(GymnasiumEnvs):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"backlog": self.backlog.state_dict(), "current": self.current}
-        self.started = True
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> Tensor:

@@ -119,7 +119,7 @@ class Reward:
         return isinstance(other, Reward) and self.weights == other.weights
 
     def __hash__(self) -> int:
-        return hash(tuple(self.weights))
+        return hash(frozenset(self.weights))
 
     def __add__(self, other: "Reward") -> "Reward":
         if not isinstance(other, Reward):

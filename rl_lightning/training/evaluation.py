@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rl_lightning import rewards
-from rl_lightning.data.pay import in_env_units
+from rl_lightning.data.pay import as_rewards_see
 from rl_lightning.engine import Engine, RandomStream, native_kernels
 from rl_lightning.envs import generators
 from rl_lightning.envs.actions import Actions
@@ -16,7 +16,7 @@ from rl_lightning.envs.batched import Envs, Policy
 from rl_lightning.envs.task import Task
 from rl_lightning.envs.tensor import TensorEnvs
 from rl_lightning.envs.turns import TakingTurns
-from rl_lightning.types import SUCCESS, Transition, map_tensors
+from rl_lightning.types import SUCCESS, Transition
 
 SELECTION_STARTS = 1_000_000
 """Evaluation during training resets with seeds from here up. Final scores use seeds from 0."""
@@ -108,8 +108,7 @@ class Evaluator:
     def _true(self, t: Transition) -> Tensor:
         if self.true_reward == rewards.env:
             return t.reward
-        flat = map_tensors(lambda x: x.flatten(0, 2), t)
-        steps = in_env_units(flat, self.task.observation_space, self.actions)
+        steps = as_rewards_see(t, self.task.observation_space, self.actions)
         return self.true_reward(steps).view_as(t.reward)
 
     def _envs(self, width: int, goes_on: bool) -> Envs:
