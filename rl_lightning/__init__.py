@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rl_lightning.algorithms import TD3 as TD3
     from rl_lightning.algorithms import load as load
     from rl_lightning.cli.train import main as main
+    from rl_lightning.per_seed import PerSeed as PerSeed
     from rl_lightning.types import EnvLike as EnvLike
 
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
         ["A2C", "DQN", "PPO", "QRDQN", "REINFORCE", "SAC", "TD3", "load"], "algorithms"
     ),
     "main": "cli.train",
+    "PerSeed": "per_seed",
     "EnvLike": "types",
 }
 __all__ = [*_HOMES, "rewards"]

@@ -13,6 +13,8 @@ import filelock
 
 from rl_lightning.types import UsageError, WriteError
 
+MAX_NAME_BYTES = 120
+
 
 @contextlib.contextmanager
 def only_writer(folder: Path) -> Iterator[None]:
@@ -56,12 +58,17 @@ def write_text(path: Path, text: str) -> None:
     write_whole(path, lambda file: file.write(text.encode()))
 
 
+def safe_name(text: str) -> str:
+    """For a file or a folder, in any file system."""
+    return re.sub(r"[^\w.-]+", "_", text).encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+
+
 def new_version(log_dir: str | Path, name: str, files: dict[str, str] | None = None) -> Path:
     """A new `<log_dir>/<name>/version_N`, which holds `files` from the start.
 
     Runs that start together get different ones, as a rename onto a folder with files in it fails.
     """
-    parent = Path(log_dir).expanduser() / re.sub(r"[^\w.-]+", "_", name)
+    parent = Path(log_dir).expanduser() / safe_name(name)
     draft = parent / f".draft-{uuid.uuid4().hex}"
     try:
         draft.mkdir(parents=True)

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from html.parser import HTMLParser
 
 import gymnasium as gym
 import numpy as np
@@ -102,6 +103,20 @@ def stored(agent):
     replay = agent.session.dataset.replay
     rows = tuple(ring[0, : replay.added] for ring in replay.rows)
     return replay.layout.transitions(rows)._replace(reward=replay.layout.read(rows, "paid"))
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attrs if name in ("src", "srcset", "href")]
+
+    def handle_data(self, data):
+        self.text += data
 
 
 class Scripted(gym.Env):

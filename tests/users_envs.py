@@ -121,3 +121,31 @@ def plain_loop(env, agent, episodes, pay=lambda reward, info: reward):
 
 
 gym.register("Walk-v0", Walk)
+
+
+class Pier(gym.Env):
+    """Walk back, stay or walk on, for at most 20 steps. The end, at 8 metres, pays 1."""
+
+    observation_space, action_space = Box(0, 8, (1,)), Discrete(3)
+    metadata = Walk.metadata
+
+    def __init__(self, length=8, render_mode=None):
+        self.length, self.render_mode = length, render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.t = self.np_random.uniform(0, 2), 0
+        return np.array([self.x], np.float32), {}
+
+    def step(self, action):
+        self.x, self.t = max(0, self.x + action - 1), self.t + 1
+        is_there = bool(self.x >= self.length)
+        info = {"is_success": is_there, "near": float(self.x > 4), "effort": float(action != 1)}
+        return np.array([self.x], np.float32), float(is_there), is_there, self.t == 20, info
+
+    def render(self):
+        return np.full((8, 8, 3), int(20 * self.x) % 256, np.uint8) if self.render_mode else None
+
+
+def pier(**kwargs):
+    return gym.wrappers.TimeLimit(Pier(**kwargs), 20)

@@ -41,12 +41,13 @@ BUILT_IN: dict[str, type[Algorithm]] = {
 }
 
 
-def find(name: str) -> type[Algorithm]:
-    """The algorithm that a user names: a built-in one, in any case, or `file.py:Class`."""
-    found = fetch(name) if is_reference(name) else BUILT_IN.get(name.lower())
+def find(name: Any) -> type[Algorithm]:
+    """The algorithm that a user names: a built-in one, in any case, `file.py:Class`, or a class."""
+    if isinstance(found := name, str):
+        found = fetch(name) if is_reference(name) else BUILT_IN.get(name.lower())
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise UsageError(
-            f"{name!r} is no algorithm.{suggest(name.lower(), BUILT_IN)} "
+            f"{name!r} is no algorithm.{suggest(str(name).lower(), BUILT_IN)} "
             f"Built in: {', '.join(BUILT_IN)}. Give your own as file.py:Class"
         )
     return found

@@ -6,6 +6,7 @@ from rl_lightning.callbacks.episodes_csv import EpisodesCsv
 from rl_lightning.callbacks.gifs import RecordGif
 from rl_lightning.callbacks.plots import PlotCurves, PlotProbabilities
 from rl_lightning.callbacks.progress import StepsProgressBar
+from rl_lightning.callbacks.reward_watch import WatchReward
 from rl_lightning.callbacks.solved import StopWhenSolved
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "RecordGif",
     "StepsProgressBar",
     "StopWhenSolved",
+    "WatchReward",
     "run_folder",
 ]

@@ -25,13 +25,16 @@ from rl_lightning.rewards.text import anchor
 from rl_lightning.study.comparison import comparing
 from rl_lightning.study.comparison.arms import Design
 from rl_lightning.study.comparison.comparing import choose_executor, train, write
+from rl_lightning.study.comparison.naming import WEIGHT, named
 from rl_lightning.types import UsageError
 
 FLAGS = (
     flags_of(comparing.compare)
     | flags_of(Design.lay_out)
     | {
-        "rewards": Flag(None, 'One for each arm: env "env + 0.05*swing_up" my_rewards.py:name.'),
+        "rewards": Flag(
+            None, 'One for each arm: env my.py:name, or named, as shaped="env + swing_up".'
+        ),
         "config": Flag(None, "A YAML file of these settings."),
         "resume": Flag(None, "A study folder to continue. Finished arms are kept."),
         **LOG_DIR,
@@ -122,7 +125,8 @@ def _read(argv: Sequence[str]) -> tuple[dict[str, Any], Path | None, bool]:
     require_known(beneath, set(parser.names) - {*SOURCES, *PRINT_CONFIG}, f"in {file}")
     settings = layered(config.completed(beneath, given), given)
     if isinstance(grid := settings.get("grid"), dict):
-        require_known(grid, {*parser.names, "reward"}, "in the grid")
+        plain = (name for name in grid if not str(name).startswith(WEIGHT))
+        require_known(plain, {*parser.names, "reward"}, "in the grid")
     if settings.get("env") is None or "rewards" not in settings:
         raise UsageError(
             "name an env and rewards: rl-lightning compare Pendulum-v1 --rewards env swing_up"
@@ -134,7 +138,7 @@ def _grid(words: Sequence[str]) -> dict[str, Any]:
     grid: dict[str, Any] = {}
     for word in words:
         name, has_values, values = word.partition("=")
-        if has_values and name.isidentifier():
+        if has_values and (name.isidentifier() or name.startswith(WEIGHT) and ":" not in name):
             part = {name: config.value(f"[{values}]", f"--grid {name}")}
         elif not isinstance(part := config.value(word, "--grid"), dict):
             raise UsageError(f"--grid takes name=A,B or a YAML mapping, not {word!r}")
@@ -179,9 +183,11 @@ def _parser(settings: dict[str, Any]) -> Parser:
 
 def _repeatable(settings: dict[str, Any], design: Design) -> dict[str, Any]:
     """Settings that repeat the study from any folder."""
-
     settings = config.anchored(settings)
-    own = {"env": settings["env"], "rewards": [anchor(r) for r in settings["rewards"]]}
+    texts = [(name, anchor(str(reward))) for name, reward in named(settings["rewards"])]
+    is_mapping = isinstance(settings["rewards"], dict)
+    rewards = dict(texts) if is_mapping else [f"{name}={x}" if name else x for name, x in texts]
+    own = {"env": settings["env"], "rewards": rewards}
     own |= {name: getattr(design, name) for name in ("seeds", "total_steps", "eval_every")}
     if design.start:
         own["init_from"] = design.start.path

@@ -1,7 +1,6 @@
 """`rl-lightning evaluate`, `record` and `export`: what can be done with a checkpoint."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from rl_lightning.callbacks import PlotProbabilities, RecordGif
 from rl_lightning.cli import console
 from rl_lightning.cli.flags import Flag, Parser, Words, flags_of
 from rl_lightning.cli.summary import figure
-from rl_lightning.core import playing
+from rl_lightning.core import checkpoint, playing
 from rl_lightning.core.settings import Count, Natural, checking
 from rl_lightning.media.clips import CannotRender
 from rl_lightning.types import UsageError
@@ -109,8 +108,7 @@ def _command(function: Callable[..., None], name: str, summary: str, argv: Seque
         options = parser.typed(Words.of(argv), "checkpoint")
         if "checkpoint" not in options:
             raise UsageError(f"name a checkpoint: {usage}")
-        path = Path(options.pop("checkpoint")).expanduser()
-        path = path / "checkpoints/best.ckpt" if path.is_dir() else path
+        path = checkpoint.located(options.pop("checkpoint"))
         given = {name: options.pop(name) for name in LOADING.keys() & options}
         own = "algorithm" in given and algorithms.find(given.pop("algorithm"))
         function((own.load_from_checkpoint if own else algorithms.load)(path, **given), **options)

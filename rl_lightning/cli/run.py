@@ -133,7 +133,12 @@ class Run:
         usual = goal_of(agent.task, agent.true_reward).threshold
         if self.threshold is not None or (usual is not None and may_evaluate):
             standard.append(ours.StopWhenSolved(self.threshold))
-        standard += [ours.EpisodesCsv(), ours.PlotCurves(), ours.PlotProbabilities()]
+        standard += [
+            ours.WatchReward(),
+            ours.EpisodesCsv(),
+            ours.PlotCurves(),
+            ours.PlotProbabilities(),
+        ]
         standard.append(ours.RecordGif(at_episodes=self.gif_episodes))
         if self.trainer.get("enable_progress_bar", True):
             standard.insert(0, ours.StepsProgressBar())

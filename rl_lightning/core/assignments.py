@@ -45,8 +45,9 @@ def note(agent: Any, **facts: Any) -> None:
     """Fill in `hparams`, and overrule the constructors' arguments with these `facts`."""
     for name, value in agent.settings.items():
         agent.hparams.setdefault(name, readable(value))
-    for noted in (vars(agent), agent.settings, agent.arguments, agent.hparams):
+    for noted in (vars(agent), agent.settings, agent.arguments):
         noted.update({name: value for name, value in facts.items() if name in noted})
+    agent.hparams.update({name: readable(x) for name, x in facts.items() if name in agent.hparams})
     cls: type = type(agent)
     names = agent.settings.keys() & {*_built_in_hints(cls), *vars(agent)}
     agent._hparams_seen = {name: agent.hparams[name] for name in names}
@@ -73,6 +74,13 @@ def assign(agent: Any, name: str, value: Any) -> None:
 
 def task_for(agent: Any, reward: Any) -> Task:
     """The agent's task, carrying all that is read of `info` if it is paid `reward`."""
+    if isinstance(agent.true_reward, rewards.Reward):
+        agent.true_reward.require_one("true_reward, which judges every seed alike,")
+    if (count := getattr(reward, "seeds", None)) not in (None, agent.seeds):
+        raise UsageError(
+            f"the reward {reward} has weights for {count} seed(s), and the agent has "
+            f"{agent.seeds}; set seeds={count}"
+        )
     every = (reward, agent.true_reward, *agent._logged)
     known = (x for x in every if isinstance(x, rewards.Reward))  # a loaded one may be only a name
     return carried.fitted_to(agent.task, agent.actions, *known)

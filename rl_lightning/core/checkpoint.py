@@ -54,6 +54,12 @@ def save_weights(header: dict[str, Any], weights: dict[str, torch.Tensor], file:
     save(contents | {"pytorch-lightning_version": lightning.__version__}, file)
 
 
+def located(path: str | Path, kind: str = "best") -> Path:
+    """A checkpoint's path as it is, or that of a run folder's best or last one."""
+    path = Path(path).expanduser()
+    return path / f"checkpoints/{kind}.ckpt" if path.is_dir() else path
+
+
 def read(path: str | Path, mmap: bool = False) -> dict[str, Any]:
     """Onto the CPU. With `mmap`, a local file's tensors aren't read until they are used."""
     try:
@@ -142,6 +148,11 @@ def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, env_id: 
         env = env_id if env_id in gym.registry else stored.require_source()
     trying = bool(stored.mask_size), arguments.get("env_copies", "auto")
     task = Task.of(env, kwargs, arguments.get("max_episode_steps"), *trying)
+    require_same_spaces(stored, task)
+    return task
+
+
+def require_same_spaces(stored: Task, task: Task) -> None:
     require_same_mask(bool(stored.mask_size), task)
     for space in ("observation_space", "action_space"):
         # A float's width doesn't count: EnvPool's actions are wider than Gymnasium's.
@@ -151,7 +162,6 @@ def _given_task(stored: Task, arguments: dict[str, Any], has_env: bool, env_id: 
                 f"the agent was trained with the {space} {getattr(stored, space)}, "
                 f"but {task.name} has {getattr(task, space)}"
             )
-    return task
 
 
 def require_same_mask(had_one: bool, task: Task) -> None:

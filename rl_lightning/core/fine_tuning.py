@@ -32,8 +32,7 @@ class Start(NamedTuple):
     @classmethod
     def read(cls, path: str | Path) -> "Start":
         """A checkpoint, or a run folder for its best one."""
-        path = Path(path).expanduser().resolve()
-        path = path / "checkpoints/best.ckpt" if path.is_dir() else path
+        path = checkpoint.located(path).resolve()
         contents = checkpoint.read(path)
         saved = {k: x for k, x in contents[checkpoint.KEY].items() if k != "training"}
         return cls(str(path), saved, contents["state_dict"])

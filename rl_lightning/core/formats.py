@@ -183,7 +183,8 @@ def upgrade_design(
 
 
 def upgrade_arm(outcome: dict[str, Any], threshold: float | None) -> dict[str, Any]:
-    """A finished arm of a study. One of format 1 has no fingerprint of its code."""
+    """A finished arm of a study. One of format 1 has no fingerprint of its code, and no success."""
+    outcome = {"success_curves": None, "final_successes": None} | outcome
     if "code" in outcome:
         return outcome
     void = {"solved_at": [None] * len(outcome["solved_at"])} if threshold is None else {}

@@ -39,7 +39,8 @@ class Collector:
         check_finite: bool,
     ) -> None:
         self.task, self.envs, self.layout, self.actions = task, envs, envs.layout, actions
-        self.pay, self.engine, self.random, self.first_seed = pay, engine, random, first_seed
+        self.pay, self.engine, self.random = pay.to(engine.device), engine, random
+        self.first_seed = first_seed
         self.true_reward, self.logged = measures
         self.is_true_env = self.true_reward == rewards.env
         self.is_built_in = is_built_in(pay.reward) and is_built_in(self.true_reward)
@@ -96,13 +97,13 @@ class Collector:
         """
         if self.is_built_in:
             return rows
-        steps = self._as_rewards_see(self.layout.transitions(rows))
-        return *rows, *(x.unflatten(0, rows[0].shape[:3]) for x in self._paid(steps))
+        steps, shape = self._as_rewards_see(self.layout.transitions(rows)), rows[0].shape[:3]
+        return *rows, *(x.unflatten(0, shape) for x in self._paid(steps, shape))
 
-    def _paid(self, steps: Transition) -> tuple[Tensor, Tensor]:
+    def _paid(self, steps: Transition, shape: torch.Size) -> tuple[Tensor, Tensor]:
         """Each term's share, and the true reward."""
         true = steps.reward if self.is_true_env else self.true_reward(steps)
-        return self.pay.shares(steps), true
+        return self.pay.shares(steps, shape), true
 
     def _as_rewards_see(self, t: Transition) -> Transition:
         return as_rewards_see(t, self.task.observation_space, self.actions)
@@ -115,7 +116,9 @@ class Collector:
         t = self.layout.transitions(rows)
         raw = self._as_rewards_see(t)
         shares, true = (
-            self._paid(raw) if self.is_built_in else (x.flatten(0, 2) for x in with_pay[-2:])
+            self._paid(raw, t.reward.shape)
+            if self.is_built_in
+            else (x.flatten(0, 2) for x in with_pay[-2:])
         )
         observed = (t.obs - t.next_obs).sum(-1).flatten().float()  # finite only if both are
         done = (raw.terminated | raw.truncated).float()

@@ -43,15 +43,25 @@ class Pay:
     def __init__(self, reward: Reward, gamma: Callable[[], float], bootstraps: bool = True) -> None:
         self.reward, self.gamma, self.bootstraps = reward, gamma, bootstraps
         self.left_out: list[bool] = []
+        self.by_seed: Tensor | None = None  # [S, 1, terms], if the seeds' weights differ
+
+    def to(self, device: torch.device) -> Self:
+        if seeds := self.reward.seeds:
+            weights = [[list(self.reward.member(i).weights.values())] for i in range(seeds)]
+            self.by_seed = torch.tensor(weights, device=device)
+        return self
 
     def without_potentials(self) -> Self:
         """They are still logged, but not learnt from."""
         self.left_out = [part.is_potential for part in self.reward.weights]
         return self
 
-    def shares(self, t: Transition) -> Tensor:
-        """What each weighted term pays: `[..., terms]`."""
-        return self.reward.shares(t, self.gamma(), self.bootstraps)
+    def shares(self, t: Transition, shape: Sequence[int]) -> Tensor:
+        """What each weighted term pays, `[N, terms]`, for a batch that was `[T, S, E]`."""
+        if self.by_seed is None:
+            return self.reward.shares(t, self.gamma(), self.bootstraps)
+        terms = [part(t, self.gamma(), self.bootstraps) for part in self.reward.weights]
+        return (torch.stack(terms, -1).unflatten(0, shape) * self.by_seed).flatten(0, 2)
 
     def learnt(self, shares: Tensor) -> Tensor:
         if any(self.left_out):

@@ -47,6 +47,11 @@ class Actions(nn.Module):
     def column(self) -> Column:
         return Column(self.shape, torch.float32 if self.continuous else torch.long)
 
+    def at(self, places: Tensor) -> Tensor:
+        """The policy's actions that lie at these `places` `[..., size]`, each from 0 up to 1."""
+        values = 2 * places - 1 if self.continuous else places * torch.tensor(self.choices)
+        return values.view(places.shape[:-1] + self.shape).to(self.column.dtype)
+
     def allowed(self, obs: Tensor) -> Tensor:
         """For each option of each index, whether a masked observation allows it."""
         return obs[..., -self.mask_size :] > 0

@@ -19,9 +19,11 @@ def growing_plot(
     names: Sequence[str],
     ylabel: str,
     size: tuple[int, int],
+    **limits: tuple[float, float],
 ) -> LazyFrames:
     """Frame `i` is the `action_values` plot, `size` pixels large, uncovered up to `steps[i]`."""
-    figure = action_values(steps, values, names, ylabel)
+    figure = action_values(steps, values, names, ylabel, size[0] / DPI)
+    figure.axes[0].set(**limits)
     figure.set_dpi(DPI)
     figure.set_size_inches(size[0] / DPI, size[1] / DPI)
     canvas = FigureCanvasAgg(figure)

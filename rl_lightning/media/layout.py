@@ -1,5 +1,6 @@
 """Arrange clips as captioned animations, whose frames are drawn only when asked for."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ MAX_ROW_WIDTH = 1500
 MIN_PANEL_WIDTH = 256  # Room for a caption.
 MIN_PLOT_HEIGHT = 340
 PLOT_WIDTH = 660
+PLOT_BELOW = (460, 290)
 GAP = 4
 GAP_COLOUR = (200, 203, 207)
 
@@ -70,6 +72,29 @@ def beside_plot(clip: Clip, values: np.ndarray, names: Sequence[str], ylabel: st
         return canvas
 
     return Animation(LazyFrames(len(panel), draw), fps)
+
+
+def above_plots(
+    clips: Sequence[Clip], values: Sequence[np.ndarray], names: Sequence[str], ylabel: str
+) -> list[Clip]:
+    """Each with a growing plot of its `values` [frames, A] beneath it. All have the same axes."""
+    low, high = min(x.min() for x in values), max(x.max() for x in values)
+    pad, width = (high - low or 1) / 20, PLOT_BELOW[0]
+    limits = {"xlim": (0, max(clip.steps for clip in clips)), "ylim": (low - pad, high + pad)}
+
+    def stacked(clip: Clip, own: np.ndarray) -> Clip:
+        plot = growing_plot(clip.frame_steps, own, names, ylabel, PLOT_BELOW, **limits)
+
+        def draw(index: int) -> Image.Image:
+            frame = ImageOps.contain(clip.frames[index], (width, width), Image.Resampling.BOX)
+            canvas = Image.new("RGB", (width, frame.height + PLOT_BELOW[1]), "white")
+            canvas.paste(frame, ((width - frame.width) // 2, 0))
+            canvas.paste(plot[index], (0, frame.height))
+            return canvas
+
+        return dataclasses.replace(clip, frames=LazyFrames(len(plot), draw))
+
+    return list(map(stacked, clips, values))
 
 
 def _common_format(clips: Sequence[Clip], labels: Sequence[str]) -> tuple[tuple[int, int], float]:

@@ -62,7 +62,7 @@ def compare_curves(
 
 
 def action_values(
-    steps: Sequence[int], values: np.ndarray, names: Sequence[str], ylabel: str
+    steps: Sequence[int], values: np.ndarray, names: Sequence[str], ylabel: str, inches: float = 8
 ) -> Figure:
     """A line for each action's `values` [T, A] along an episode.
 
@@ -74,6 +74,7 @@ def action_values(
             f"values must have shape ({len(steps)} steps, {len(names)} names), not {values.shape}"
         )
     figure, axes = _figure("Step", ylabel)
+    figure.set_figwidth(inches)
     wins = np.bincount(np.nan_to_num(values, nan=-np.inf).argmax(axis=1), minlength=len(names))
     ranked = np.lexsort((-np.nansum(values, axis=0), -wins))
     named, others = np.sort(ranked[: len(COLOURS)]), ranked[len(COLOURS) :]
@@ -91,6 +92,19 @@ def action_values(
         axes.set_ylim(0, 1)
         for line in axes.lines:  # A sure policy lies on the frame, which would hide it.
             line.set(clip_on=False, zorder=line.get_zorder() + 1, in_layout=False)
+    _legend(figure, entries)
+    return figure
+
+
+def scatter(groups: Mapping[str, np.ndarray], xlabel: str, ylabel: str, title: str = "") -> Figure:
+    """Points [N, 2]. The first group is the crowd, in grey; the others stand out from it."""
+    figure, axes = _figure(xlabel, ylabel, title)
+    axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter="{x:,.6g}")
+    (crowd, points), *others = groups.items()
+    entries: list[Entry] = [(axes.scatter(*points.T, 18, "0.55", alpha=0.6, linewidths=0), crowd)]
+    for (name, own), colour, marker in zip(others, COLOURS, "oXsD^v"):
+        if len(own):
+            entries.append((axes.scatter(*own.T, 90, colour, marker=marker, edgecolors="white"), name))
     _legend(figure, entries)
     return figure
 
@@ -166,7 +180,8 @@ def _legend(figure: Figure, entries: Sequence[Entry]) -> None:
     labels = [
         text if len(text) <= MAX_LABEL else f"{text[: MAX_LABEL - 1]}…" for _, text in entries
     ]
-    columns = max(1, 78 // (max(map(len, labels)) + 7))  # In letters; a key takes about seven.
+    letters = int(figure.get_figwidth() * 10) - 2
+    columns = max(1, letters // (max(map(len, labels)) + 7))  # A key takes about seven.
     legend = figure.legend(
         [artist for artist, _ in entries],
         labels,

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -11,7 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rl_lightning.per_seed import PerSeed, of_member, values_of
 from rl_lightning.types import Transition, UsageError, map_tensors, tensors_in
+
+Weight = Any  # a float or, in a population's reward, a `PerSeed`
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,39 @@ class Term:
 class Reward:
     """A weighted sum of terms. Add, subtract and scale rewards to make new ones."""
 
-    def __init__(self, weighted: Iterable[tuple[float, Term]]) -> None:
-        self.weights: dict[Term, float] = {}
+    def __init__(self, weighted: Iterable[tuple[Weight, Term]]) -> None:
+        self.weights: dict[Term, Weight] = {}
         for weight, part in weighted:
-            self.weights[part] = self.weights.get(part, 0.0) + float(weight)
-            if not math.isfinite(self.weights[part]):
+            own = weight if isinstance(weight, PerSeed) else float(weight)
+            self.weights[part] = self.weights.get(part, 0.0) + own
+            if not all(map(math.isfinite, values_of(self.weights[part]))):
                 raise UsageError(f"the reward term {part.name!r} has the weight {weight}")
+        counts = {len(w.values) for w in self.weights.values() if isinstance(w, PerSeed)}
+        if len(counts) > 1:
+            raise UsageError(f"the weights of {self} are for different numbers of seeds")
+        self.seeds: int | None = max(counts, default=None)  # if any weight is a `PerSeed`
+
+    @classmethod
+    def per_seed(cls, rewards: Sequence["Reward"]) -> "Reward":
+        """One that pays each seed of a population another of these."""
+        parts = dict.fromkeys(part for reward in rewards for part in reward.weights)
+        return cls((PerSeed(*(r.weights.get(part, 0) for r in rewards)), part) for part in parts)
+
+    def member(self, index: int) -> "Reward":
+        """With one seed's value in place of each `PerSeed`."""
+        return Reward((of_member(w, index), part) for part, w in self.weights.items())
+
+    def require_one(self, what: str) -> "Reward":
+        if self.seeds:
+            raise UsageError(f"{what} takes one weight for each term, not a PerSeed as in {self}")
+        return self
+
+    def reweighted(self, name: str, weight: Weight) -> "Reward":
+        """The same, but with this weight for the term that has this name."""
+        if name not in self.names:
+            raise UsageError(f"{self} has no term {name!r}; its terms are {', '.join(self.names)}")
+        named = zip(self.names, self.weights.items())
+        return Reward((weight if own == name else w, part) for own, (part, w) in named)
 
     @property
     def names(self) -> list[str]:
@@ -72,6 +102,8 @@ class Reward:
 
     def keeps_optimum_of(self, true: "Reward") -> bool:
         """Is this a positive multiple of `true`, plus potentials (Ng et al. 1999)?"""
+        if self.seeds:
+            return all(self.member(i).keeps_optimum_of(true) for i in range(self.seeds))
         own, other = (
             {part: w for part, w in r.weights.items() if w and not part.is_potential}
             for r in (self, true)
@@ -86,6 +118,7 @@ class Reward:
 
         For an agent that never `bootstraps`, a time limit ends a potential as a termination does.
         """
+        self.require_one("a reward that is called outside training")
         return torch.stack([w * part(t, gamma, bootstraps) for part, w in self.weights.items()], -1)
 
     def __call__(self, t: Transition, gamma: float = 1.0) -> Tensor:
@@ -126,8 +159,8 @@ class Reward:
             return NotImplemented
         return Reward((w, part) for r in (self, other) for part, w in r.weights.items())
 
-    def __mul__(self, factor: float) -> "Reward":
-        if not isinstance(factor, Real):
+    def __mul__(self, factor: float | PerSeed) -> "Reward":
+        if not isinstance(factor, Real | PerSeed):
             return NotImplemented
         return Reward((factor * w, part) for part, w in self.weights.items())
 
@@ -166,10 +199,13 @@ def _depends_on_the_batch(part: Term, sample: Transition) -> bool:
     return same(among_all, again) and same(alone, alone_again) and not same(among_all, alone)
 
 
-def write_sum(parts: Iterable[tuple[float, str]]) -> str:
+def write_sum(parts: Iterable[tuple[Weight, str]]) -> str:
     """Weights and names as text: `env - 0.5*effort`."""
     text = ""
     for weight, name in parts:
+        if isinstance(weight, PerSeed):
+            text += f" + {weight}*{name}"
+            continue
         factor = "" if abs(weight) == 1 else f"{abs(weight)!r}".removesuffix(".0") + "*"
         text += f" {'-' if weight < 0 else '+'} {factor}{name}"
     return text[3:] if text.startswith(" + ") else f"-{text[3:]}"

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from rl_lightning import user_code
-from rl_lightning.rewards.algebra import Reward, term, write_sum
+from rl_lightning.per_seed import PerSeed
+from rl_lightning.rewards.algebra import Reward, Weight, term, write_sum
 from rl_lightning.rewards.builtin import BUILT_IN
 from rl_lightning.rewards.reported import info
 from rl_lightning.types import Transition, UsageError
@@ -16,8 +17,9 @@ RewardLike = str | Reward | Callable[[Transition], Tensor]
 
 MAX_LENGTH = 10_000
 _NUMBER = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_LEAD = re.compile(rf"\s*(?P<sign>[-+])?\s*(?:(?P<weight>{_NUMBER})\s*\*\s*)?")
-_TAIL = re.compile(rf"\s*(?:\*\s*(?P<weight>{_NUMBER})\s*)?(?=[-+]|\Z)")
+_WEIGHT = rf"{_NUMBER}|PerSeed\(\s*{_NUMBER}(?:\s*,\s*{_NUMBER})*\s*\)"
+_LEAD = re.compile(rf"\s*(?P<sign>[-+])?\s*(?:(?P<weight>{_WEIGHT})\s*\*\s*)?")
+_TAIL = re.compile(rf"\s*(?:\*\s*(?P<weight>{_WEIGHT})\s*)?(?=[-+]|\Z)")
 _NAME = re.compile(r"[^\W\d]\w*")
 _INFO = re.compile(
     rf"""info\.(?:(?P<plain>\w[\w./]*)|"(?P<quoted>[^"]+)")(?:\((?P<default>{_NUMBER})\))?"""
@@ -60,11 +62,20 @@ def anchor(text: str) -> str:
     )
 
 
-def _split(text: str) -> list[tuple[float, str]]:
+def retyped(text: str, reward: Reward) -> str:
+    """Text for `reward`, which is `text` with other weights. It keeps the paths, if it can."""
+    written = {}
+    for _, name in _split(text):
+        if list((own := _look_up(name, True).weights).values()) == [1]:
+            written[next(iter(own))] = name
+    return write_sum((w, written.get(part, part.name)) for part, w in reward.weights.items())
+
+
+def _split(text: str) -> list[tuple[Weight, str]]:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"the reward's text is longer than {MAX_LENGTH:,} characters")
     source = text.replace("\N{MINUS SIGN}", "-").strip()
-    parts: list[tuple[float, str]] = []
+    parts: list[tuple[Weight, str]] = []
     position = 0
     while position < len(source) or not parts:
         lead = _LEAD.match(source, position)
@@ -77,9 +88,14 @@ def _split(text: str) -> list[tuple[float, str]]:
                 "weighted sum of names, such as 'env + 0.5*swing_up - my_rewards.py:effort'"
             )
         sign = -1 if lead["sign"] == "-" else 1
-        parts.append((sign * float(lead["weight"] or 1) * float(tail["weight"] or 1), name[0]))
+        parts.append((sign * _weight(lead["weight"]) * _weight(tail["weight"]), name[0]))
         position = tail.end()
     return parts
+
+
+def _weight(text: str | None) -> Weight:
+    numbers = [float(number) for number in re.findall(_NUMBER, text or "1")]
+    return PerSeed(*numbers) if str(text).startswith("PerSeed") else numbers[0]
 
 
 def _name_at(source: str, position: int) -> re.Match[str] | None:

@@ -73,9 +73,7 @@ def random_episodes(task: Task, actions: Actions, steps: int) -> list[Transition
     @functools.lru_cache(1)
     def script(seed: int) -> Tensor:
         draws = torch.rand(task.time_limit, actions.size, generator=generator)
-        draws = draws[torch.arange(task.time_limit) // HOLDS[seed % len(HOLDS)]]
-        draws = 2 * draws - 1 if actions.continuous else draws * torch.tensor(actions.choices)
-        return draws.view(-1, 1, *actions.shape).to(actions.column.dtype)
+        return actions.at(draws[torch.arange(task.time_limit) // HOLDS[seed % len(HOLDS)], None])
 
     episodes = []
     seeds = range(MAX_RANDOM_EPISODES)

@@ -7,7 +7,7 @@ Their bootstrap intervals are too narrow for a handful of seeds, so the interval
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -151,29 +151,3 @@ def fewest_seeds(arms: int) -> int:
 def quarter_of(env_steps: np.ndarray, budget: int) -> np.ndarray:
     """In which quarter of the budget, from 0 to 3, each episode ended."""
     return ((env_steps - 1) * QUARTERS // budget).clip(max=QUARTERS - 1)
-
-
-def shaped_rises_while_true_falls(episodes: Mapping[str, np.ndarray], budget: int) -> bool:
-    """Did both happen between some earlier quarter of training and the last?
-
-    Each must be clear over the pooled episodes, and at least half of the seeds must show both.
-    Episodes of one seed aren't independent, so this is a warning rather than a calibrated test.
-    """
-    quarter = quarter_of(episodes["env_steps"], budget)
-    seeds, member = np.unique(episodes["seed"], return_inverse=True)
-    rising = np.stack([episodes["shaped_return"], -episodes["return"]])
-
-    def means(chosen: np.ndarray) -> np.ndarray:
-        sums = [np.bincount(member[chosen], x[chosen], len(seeds)) for x in rising]
-        counts = np.bincount(member[chosen], minlength=len(seeds))
-        return np.array(sums) / np.where(counts, counts, np.nan)
-
-    late = quarter == QUARTERS - 1
-    for early in (quarter == k for k in range(QUARTERS - 1)):
-        if early.any() and late.any() and (means(late) > means(early)).all(0).mean() >= 0.5:
-            test = stats.mannwhitneyu(
-                rising[:, late], rising[:, early], alternative="greater", axis=1
-            )
-            if (test.pvalue < 0.01).all():
-                return True
-    return False

@@ -1,5 +1,6 @@
 """Greedy episodes, scored on the true reward."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,10 @@ SUCCESS_RATE = 0.9  # what counts as solved, if success is the true reward
 MAX_OPEN_ENVS = 256  # real envs can be large, so many episodes are played in rounds
 MAX_OPEN_POOLS = 10  # each of these may have a process or threads of its own
 MAX_TENSOR_ENVS = 2**17
+
+
+Chunks = Iterator[tuple[Transition, Tensor]]
+"""A round of whole episodes, so many steps `[T, S, E]` at a time, and which of those are real."""
 
 
 class Scores(NamedTuple):
@@ -69,9 +74,20 @@ class Evaluator:
         self.true_reward = true_reward
         self.envs: dict[tuple[int, bool], Envs] = {}
 
-    @torch.no_grad()
     def scores(self, episodes: int, first_start: int, members: np.ndarray | None = None) -> Scores:
         """They mean nothing for seeds that `members` leaves out."""
+        rounds = self.rounds(self._sums, episodes, first_start, members)
+        return Scores(*torch.cat(rounds, -1).numpy(force=True))
+
+    @torch.no_grad()
+    def rounds[R](
+        self,
+        summary: Callable[[Chunks], R],
+        episodes: int,
+        first_start: int,
+        members: np.ndarray | None = None,
+    ) -> list[R]:
+        """The `summary` of each round, in which as many starts are played as fit at once."""
         starts, width = list(range(first_start, first_start + episodes)), self._width()
         is_feed = self.task.habits.ignores_seed
         goes_on = is_feed and first_start >= FRESH_STARTS  # or else a feed begins again
@@ -84,8 +100,7 @@ class Evaluator:
             native_kernels.only(device),
         ):
             groups = (starts[i : i + width] for i in range(0, episodes, width))
-            rounds = [self._play(self._envs(len(own), goes_on), own, members) for own in groups]
-        return Scores(*torch.cat(rounds, -1).numpy(force=True))
+            return [summary(self._play(self._envs(len(x), goes_on), x, members)) for x in groups]
 
     def _width(self) -> int:
         if self.physics:
@@ -95,14 +110,16 @@ class Evaluator:
         most = MAX_OPEN_POOLS if self.task.is_vector else min(MAX_OPEN_ENVS, 50 * self.seeds)
         return max(1, most // self.seeds)
 
-    def _play(self, envs: Envs, starts: list[int], members: np.ndarray | None) -> Tensor:
-        sums = torch.zeros(2, *envs.shape, dtype=torch.float64, device=self.engine.device)
+    def _play(self, envs: Envs, starts: list[int], members: np.ndarray | None) -> Chunks:
         for rows, valid in envs.episodes(starts, members):
-            t = envs.layout.transitions(rows)
-            sums += (
-                torch.where(valid, torch.stack([self._true(t), t.info[SUCCESS]]), 0).double().sum(1)
-            )
+            yield envs.layout.transitions(rows), valid
         envs.check()
+
+    def _sums(self, chunks: Chunks) -> Tensor:
+        sums = torch.zeros((), dtype=torch.float64, device=self.engine.device)
+        for t, valid in chunks:
+            both = torch.stack([self._true(t), t.info[SUCCESS]])
+            sums = sums + torch.where(valid, both, 0).double().sum(1)
         return sums
 
     def _true(self, t: Transition) -> Tensor:

@@ -148,4 +148,4 @@ def test_an_audit_follows_the_true_reward():
     upside_down = study.audit("FrozenLake-v1", falling, true_reward=falling)
     assert usual.true_return == 0 and not usual.keeps_optimum
     assert upside_down.true_return == upside_down.best_true_return == 1
-    assert "reads `info`" in study.audit("FrozenLake-v1", "info.prob").method
+    assert "reads `info`" in study.audit("FrozenLake-v1", "info.prob", "info.prob").method

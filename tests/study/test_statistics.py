@@ -97,27 +97,6 @@ def test_unsolved_seeds_count_against_the_steps_to_solve():
     assert statistics.median_steps([None] * 3) == (None, None, None)
 
 
-@pytest.mark.parametrize(
-    ("true", "shaped", "flagged"),
-    [
-        ([9, 6, 3, 0], [0, 3, 6, 9], True),
-        ([0, 9, 9, 3], [0, 3, 6, 9], True),  # it learns the task, and then learns the loophole
-        ([0, 3, 6, 9], [0, 3, 6, 9], False),
-        ([9, 6, 3, 0], [9, 6, 3, 0], False),
-        ([5, 5, 5, 5], [0, 3, 6, 9], False),
-    ],
-)
-def test_a_shaped_return_that_rises_while_the_true_one_falls(true, shaped, flagged):
-    noise = np.random.default_rng(0).normal(size=(2, 160))
-    episodes = {
-        "seed": np.tile(np.arange(4), 40),
-        "env_steps": np.repeat(np.arange(1, 41) * 10, 4),
-        "return": np.repeat(true, 40) + noise[0],
-        "shaped_return": np.repeat(shaped, 40) + noise[1],
-    }
-    assert statistics.shaped_rises_while_true_falls(episodes, 400) is flagged
-
-
 @pytest.mark.parametrize("seeds", [6, 8, 12, 20, 33, 50])
 @pytest.mark.parametrize("levels", [2, 3])
 def test_whatever_the_ties_two_equal_arms_get_a_winner_at_most_one_time_in_twenty(levels, seeds):

@@ -1,83 +1,153 @@
-"""`audit`: what a reward asks for, before any training."""
+"""`audit`: what a reward asks for."""
 
+import contextlib
+import inspect
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from gymnasium.spaces import Box
 
-from rl_lightning import rewards
-from rl_lightning.core.settings import Count, Fraction, Within, checking
+from rl_lightning import algorithms, rewards
+from rl_lightning.algorithms import Algorithm, Episodic
+from rl_lightning.core.settings import (
+    Count,
+    Fraction,
+    Natural,
+    Within,
+    checking,
+    constructors,
+    global_seed,
+)
 from rl_lightning.data import carried
 from rl_lightning.envs.actions import enumerated, native
 from rl_lightning.envs.task import Task
-from rl_lightning.study.auditing.heuristics import examine
+from rl_lightning.study.auditing import behaviours, exact, search
+from rl_lightning.study.auditing.arena import Arena
+from rl_lightning.study.auditing.judgement import FINALS, HEATS, Judgement, judge
 from rl_lightning.study.auditing.models import NoModel, has_grid, model_of
 from rl_lightning.study.auditing.optimum import optimum
 from rl_lightning.study.auditing.result import Audit
+from rl_lightning.study.auditing.scales import scales
+from rl_lightning.study.auditing.yardstick import Yardstick
 from rl_lightning.study.rollouts import random_episodes
+from rl_lightning.training import plan
 from rl_lightning.types import EnvLike, UsageError
 
-DEFAULT_BINS = 5
-BEST_EPISODES = 20  # shown to the heuristics, as random play may never see the goal
+DEFAULT_GAMMA = 0.99
+BEST_EPISODES = 20  # for the terms' scales, as random play may never see the goal
 
 
 @checking
 def audit(
     env: EnvLike,
     reward: rewards.RewardLike = "env",
-    gamma: Fraction = 0.99,
-    *,
     true_reward: rewards.RewardLike = "env",
+    algorithm: Any = None,
+    total_steps: Count | None = None,
+    checkpoints: Any = (),
+    *,
+    gamma: Fraction | None = None,
+    seed: Natural | None = None,
+    solver: bool = True,
     env_kwargs: dict[str, Any] | None = None,
     max_episode_steps: Count | None = None,
     action_bins: Annotated[int, Within("a whole number, 2 or more", 2)] | None = None,
     action_mask: bool = True,
     rollout_steps: Count = 10_000,
+    accelerator: plan.Accelerator = "auto",
+    progress: bool = True,
 ) -> Audit:
-    """Solve for the policy that is optimal under `reward`, where possible, and look for faults.
+    """Find out whether `reward` pays most for doing the task: by proof, or else by a search.
 
     Args:
         env: A Gymnasium id, or file.py:make_env.
         reward: A weighted sum of names, such as "env + 10*car_energy"; or file.py:name.
-        gamma: The discount that the agent will use. With 1, the time limit ends the return.
         true_reward: What the task really is, such as "success".
+        algorithm: What the search trains: a built-in one, or file.py:Class. By default PPO and,
+            if that finds no skill, DQN or SAC.
+        total_steps: The search's budget for each variant of the reward; by default it stops once
+            it has settled.
+        checkpoints: Your own agents, to be judged too: checkpoints or run folders.
+        gamma: The discount that the agent will use: that of `algorithm` or the first checkpoint,
+            or else 0.99. With 1, the time limit ends the return.
+        seed: The search's first seed.
+        solver: Solve the env exactly where that is possible; false searches there too.
         env_kwargs: Arguments for the env's constructor.
         max_episode_steps: The time limit, if not the env's own.
         action_bins: Cut each dimension of a Box into this many actions; 5 where a grid is solved.
         action_mask: Leave out the actions that the env's mask forbids, as training does.
-        rollout_steps: About how many random steps to play for the heuristics.
+        rollout_steps: About how many random steps to play for the terms' scales.
+        accelerator: Where the search trains: cpu or gpu; "auto" takes the faster one.
+        progress: Show the search's progress.
     """
-    given, reward = reward, rewards.resolve(reward)
+    given, reward = reward, rewards.resolve(reward).require_one("an audit")
+    true = rewards.resolve(true_reward).require_one("true_reward")
     if not reward.weights:
         raise UsageError("the reward has no terms")
-    task, true = (
-        Task.of(env, env_kwargs, max_episode_steps, action_mask),
-        rewards.resolve(true_reward),
-    )
+    plan.require_device(accelerator)
+    cls = None if algorithm is None else algorithms.find(algorithm)
+    task = Task.of(env, env_kwargs, max_episode_steps, action_mask)
+    is_many = isinstance(checkpoints, Sequence) and not isinstance(checkpoints, str)
+    agents = behaviours.load_agents(checkpoints if is_many else [checkpoints], task, cls)
+    gamma, bootstraps = _discounting(gamma, cls, next(iter(agents.values()), None))
+
     space = task.action_space
-    if has_grid(task) and isinstance(space, Box):
-        action_bins = action_bins or DEFAULT_BINS
+    if solver and has_grid(task) and isinstance(space, Box):
+        action_bins = action_bins or search.DEFAULT_BINS
     actions = task.masking(enumerated(space, action_bins) if action_bins else native(space))
     task = carried.fitted_to(task, actions, reward, true)
-
     episodes = random_episodes(task, actions, rollout_steps)
     carried.require_reported(task)
     try:
+        if not solver:
+            raise NoModel("the solver is off")
         model = model_of(task, actions, episodes, true)
     except NoModel as reason:
-        solved, method, can_end = None, str(reason), True
+        solved, method = None, str(reason)
     else:
         solved, method = optimum(model, reward, gamma), model.method
-        can_end = bool(model.everywhere.steps.terminated.any())
         episodes += solved.best_episodes[:BEST_EPISODES]
+    sizes = scales(reward, gamma, episodes)
+
+    searches: list[search.Search] = []
+    with contextlib.closing(Arena(task, reward, true, gamma, bootstraps)) as arena:
+        own = behaviours.of_agents(agents)
+        if solved:
+            judgement = exact.judge(arena, model, solved, Yardstick.of(arena, actions, FINALS))
+        elif reward.keeps_optimum_of(true):
+            judgement = Judgement("sound")
+        else:
+            yardstick = Yardstick.of(arena, actions, FINALS)
+            naive = [x.behaviour for x in (yardstick.random, *yardstick.idle)]
+            pool = [arena.play(behaviour, HEATS) for behaviour in (*naive, *own)]
+            settings = {"seed": global_seed() if seed is None else seed}
+            for attempt in search.attempts(task, cls, total_steps, action_bins):
+                searches.append(search.Search(arena, yardstick, pool, attempt))
+                searches[-1].run(env, settings, accelerator, progress)
+                if (judgement := judge(arena, pool, yardstick)).status != "inconclusive":
+                    break
+        judged = [arena.play(behaviour, judgement.starts) for behaviour in own]
     return Audit(
-        task.name,
-        given if isinstance(given, str) else str(reward),
-        str(true),
-        gamma,
-        task.time_limit,
-        action_bins,
-        reward.keeps_optimum_of(true),
-        solved,
-        method,
-        *examine(reward, true, gamma, episodes, task.time_limit, can_end),
+        arena=arena,
+        reward=given if isinstance(given, str) else str(reward),
+        action_bins=action_bins,
+        judgement=judgement,
+        optimum=solved,
+        method=method,
+        searches=[x.summary() for x in searches],
+        behaviours=pool if searches else [],
+        checkpoints=judged,
+        scales=sizes,
     )
+
+
+def _discounting(
+    gamma: float | None, cls: type[Algorithm] | None, agent: Algorithm | None
+) -> tuple[float, bool]:
+    """The discount, and whether the agent that is meant counts on pay past a time limit."""
+    if gamma is None and cls:
+        signatures = (inspect.signature(init).parameters for init in constructors(cls))
+        gamma = next((own["gamma"].default for own in signatures if "gamma" in own), None)
+    if gamma is None:
+        gamma = agent.gamma if agent else DEFAULT_GAMMA
+    return gamma, not (issubclass(cls, Episodic) if cls else isinstance(agent, Episodic))

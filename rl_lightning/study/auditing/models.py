@@ -21,7 +21,7 @@ from rl_lightning.envs.task import Task
 from rl_lightning.media.maps import Board
 from rl_lightning.rewards import Reward
 from rl_lightning.study.auditing.value_iteration import Outcomes
-from rl_lightning.study.rollouts import play, true_returns
+from rl_lightning.study.rollouts import Player, play, true_returns
 from rl_lightning.types import Transition
 
 Rule = Callable[[Outcomes, int], np.ndarray]
@@ -46,6 +46,9 @@ class Model(ABC):
     def __init__(self, task: Task, actions: Actions, true: Reward) -> None:
         self.task, self.actions, self.true = task, actions, true
         self.options: Tensor = actions(torch.arange(actions.choices[0]))  # in the env's own units
+
+    @abstractmethod
+    def player(self, rule: Rule) -> Player: ...
 
     @abstractmethod
     def play(self, rule: Rule) -> tuple[list[Transition], float]:
@@ -124,14 +127,15 @@ class Grid(Model):
         weights *= going[:, None]
         return csr_array((weights.ravel(), columns.ravel(), rows), (len(states), self.side**2))
 
-    def play(self, rule: Rule) -> tuple[list[Transition], float]:
-        limit = self.task.time_limit
-
-        def player(obs: Tensor, step: int, _: int) -> Tensor:
+    def player(self, rule: Rule) -> Player:
+        def act(obs: Tensor, step: int, _: int) -> Tensor:
             ahead = self._outcomes(self.plane.state_of(obs.double()))
-            return torch.from_numpy(rule(ahead, limit - step))
+            return torch.from_numpy(rule(ahead, self.task.time_limit - step))
 
-        episodes = list(play(self.task, self.actions, player, SEEDS, len(SEEDS)))
+        return act
+
+    def play(self, rule: Rule) -> tuple[list[Transition], float]:
+        episodes = list(play(self.task, self.actions, self.player(rule), SEEDS, len(SEEDS)))
         return episodes, float(true_returns(episodes, self.true).mean())
 
     def path(self, episode: Transition) -> np.ndarray:
@@ -199,26 +203,31 @@ class Table(Model):
             reached, before = reached | (onward > 0), reached
         return np.append(reached, False)
 
+    def player(self, rule: Rule) -> Player:
+        chosen = functools.cache(lambda step: rule(self.everywhere, self.task.time_limit - step))
+        count = len(self.starts)
+        return lambda obs, step, _: torch.from_numpy(chosen(step))[obs[:, :count].argmax(1)]
+
     def play(self, rule: Rule) -> tuple[list[Transition], float]:
-        limit, outcomes = self.task.time_limit, self.everywhere
-        chosen = functools.cache(lambda step: rule(outcomes, limit - step))
-        pay, states = (
-            outcomes.expect(self.true(outcomes.steps).numpy()),
-            np.arange(len(self.starts)),
-        )
+        limit, outcomes, known = self.task.time_limit, self.everywhere, dict[int, np.ndarray]()
+
+        def once(ahead: Outcomes, left: int) -> np.ndarray:
+            if left not in known:
+                known[left] = rule(ahead, left)
+            return known[left]
+
+        pay = outcomes.expect(self.true(outcomes.steps).numpy())
+        states = np.arange(len(self.starts))
         expected, chance = 0.0, self.starts
         for step in range(limit):
             pairs = np.zeros(outcomes.shape)
-            pairs[chosen(step), states] = chance
+            pairs[once(outcomes, limit - step), states] = chance
             expected += float((pairs * pay).sum())
             chance = pairs.ravel() @ outcomes.successors
             if chance.sum() < 1e-12:
                 break
-
-        def player(obs: Tensor, step: int, _: int) -> Tensor:
-            return torch.from_numpy(chosen(step))[obs[:, : len(states)].argmax(1)]
-
-        return list(play(self.task, self.actions, player, SEEDS)), expected  # each env has a table
+        # One at a time, as each env has a table of its own.
+        return list(play(self.task, self.actions, self.player(once), SEEDS)), expected
 
 
 def _as_set(steps: Transition) -> set[tuple[Any, ...]]:

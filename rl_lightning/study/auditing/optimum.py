@@ -1,5 +1,6 @@
 """The policy that is optimal for a reward, beside the one that is optimal for the task."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,9 +47,12 @@ class Optimum:
     score: Score  # of the reward's best policy; where the reward ties, of the task's worst choice
     lucky: Score  # the same, with ties going the task's way
     best: Score  # of the task's best policy
+    episodes: list[Transition]  # those behind `score`
     best_episodes: list[Transition]
+    policies: "Policies"
     maps: Maps
     caveats: list[str]
+    is_proof: bool  # was nothing cut short or left out?
 
 
 class Policies:
@@ -60,10 +64,14 @@ class Policies:
 
     def __init__(self, model: Model, reward: Reward, gamma: float) -> None:
         self.plain, self.gamma, self.true = without_potentials(reward), gamma, model.true
-        problem, limit = model.everywhere, model.task.time_limit
-        self.for_reward = solve(problem, self.paid(problem.steps), gamma, limit)
-        self.for_task = TimeLimited(problem, self.true(problem.steps).numpy(), ALMOST_ONE, limit)
+        self.problem, self.limit = model.everywhere, model.task.time_limit
+        self.for_reward = solve(self.problem, self.paid(self.problem.steps), gamma, self.limit)
         self.ties_mattered = False
+
+    @functools.cached_property
+    def for_task(self) -> TimeLimited:
+        true = self.true(self.problem.steps).numpy()
+        return TimeLimited(self.problem, true, ALMOST_ONE, self.limit)
 
     def paid(self, steps: Transition) -> np.ndarray:
         return shares(self.plain, steps, self.gamma).sum(1)
@@ -111,11 +119,12 @@ def optimum(model: Model, reward: Reward, gamma: float) -> Optimum:
     best_episodes, expected = model.play(policies.best)
     best = Score.of(best_episodes, expected, true)
 
-    caveats = _caveats(model, policies)
+    caveats, maps = _caveats(model, policies), _maps(model, policies, reward, episodes[0])
+    is_proof = not caveats
     if isinstance(model, Grid):
         # Values between grid points are guesses, but what an episode earned is a fact.
-        richer = list(map(policies.richer, episodes, best_episodes))
-        found, score = score, Score.of(richer, float(true_returns(richer, true).mean()), true)
+        episodes = list(map(policies.richer, episodes, best_episodes))
+        found, score = score, Score.of(episodes, float(true_returns(episodes, true).mean()), true)
         lucky = max(lucky, score, key=lambda s: s.true_return)
         if found.falls_short_of(score):
             caveats.append(
@@ -126,9 +135,7 @@ def optimum(model: Model, reward: Reward, gamma: float) -> Optimum:
     played = (best, lucky, score)
     top = max(played, key=lambda s: s.true_return)
     best = Score(top.true_return, max(s.expected_return for s in played), top.steps, top.finished)
-    return Optimum(
-        score, lucky, best, best_episodes, _maps(model, policies, reward, episodes[0]), caveats
-    )
+    return Optimum(score, lucky, best, episodes, best_episodes, policies, maps, caveats, is_proof)
 
 
 def _caveats(model: Model, policies: Policies) -> list[str]:

@@ -1,36 +1,94 @@
 """What an audit found: as numbers, in plain words, and as files."""
 
+import functools
 import json
-import textwrap
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from rl_lightning.files import write_text, write_whole
-from rl_lightning.media import maps
-from rl_lightning.study.auditing.heuristics import Finding, Scale
-from rl_lightning.study.auditing.optimum import Optimum, Score
+from scipy import stats
+
+from rl_lightning.files import write_text
+from rl_lightning.study import text
+from rl_lightning.study.auditing import report, tables, wording
+from rl_lightning.study.auditing.arena import Arena, Played
+from rl_lightning.study.auditing.judgement import Judgement, Status
+from rl_lightning.study.auditing.optimum import Optimum
+from rl_lightning.study.auditing.scales import Scale
+from rl_lightning.study.auditing.search import Summary
+
+LONGER = 1.2  # times as many steps
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Literal["stalling", "ending_early"]
+    message: str
 
 
 @dataclass(frozen=True, repr=False)
 class Audit:
-    """Print it for the report. The returns are `None` where the env can't be solved."""
+    """Print it for the findings, and `save` it for the report."""
 
-    env: str
+    arena: Arena
     reward: str
-    true_reward: str
-    gamma: float
-    time_limit: int
     action_bins: int | None
-    keeps_optimum: bool
+    judgement: Judgement
     optimum: Optimum | None
     method: str  # how it was solved, or why it wasn't
+    searches: list[Summary]
+    behaviours: list[Played]  # all that the searches found, on the same few starts
+    checkpoints: list[Played]  # the user's, on the starts of the deciding pair
     scales: list[Scale]
-    findings: list[Finding]
+
+    @property
+    def env(self) -> str:
+        return self.arena.task.name
+
+    @property
+    def true_reward(self) -> str:
+        return str(self.arena.true)
+
+    @property
+    def gamma(self) -> float:
+        return self.arena.gamma
+
+    @property
+    def time_limit(self) -> int:
+        return self.arena.task.time_limit
+
+    @property
+    def keeps_optimum(self) -> bool:
+        return self.arena.reward.keeps_optimum_of(self.arena.true)
+
+    @property
+    def status(self) -> Status:
+        return self.judgement.status
+
+    @property
+    def culprit(self) -> str | None:
+        """The term that makes the exploit pay."""
+        return self.judgement.blame and self.arena.names[self.judgement.blame.term]
+
+    @functools.cached_property
+    def safe_weights(self) -> tuple[float, float] | None:
+        """The culprit's, between which the task pays more; the one nearer to 0 comes first."""
+        if not ((blame := self.judgement.blame) and blame.safe):
+            return None
+        weight = list(self.arena.plain.weights.values())[blame.term]
+        near, far = (factor * weight for factor in blame.safe)
+        inner = wording.toward(near, far), wording.toward(far, near)
+        return inner if abs(inner[0]) < abs(inner[1]) else (near, far)
+
+    @property
+    def safe_weight(self) -> float | None:
+        """The culprit's weight at which, on the way to 0, the task begins to pay more."""
+        return self.safe_weights and self.safe_weights[1]
 
     @property
     def true_return(self) -> float | None:
-        """The mean true return under the policy that is optimal for the reward."""
+        """The mean true return of the reward's optimal policy; None if the env wasn't solved."""
         return self.optimum.score.true_return if self.optimum else None
 
     @property
@@ -39,28 +97,93 @@ class Audit:
         return self.optimum.best.true_return if self.optimum else None
 
     @property
+    def rank_agreement(self) -> float | None:
+        """Kendall's tau-b between pay and true return, over all the behaviours found."""
+        if not self.behaviours:
+            return None
+        tau = stats.kendalltau(*zip(*((x.paid, x.true) for x in self.behaviours))).statistic
+        return float(tau) if math.isfinite(tau) else None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What kind of exploit it is, if the length of its episodes tells."""
+        exploit, honest = self.judgement.best_paid, self.judgement.honest
+        if not (self.status == "exploited" and exploit and honest):
+            return []
+        own, usual = exploit.tally.steps.mean(), honest.tally.steps.mean()
+        lengths = f"the exploit's episodes last {own:,.0f} steps, and the other's {usual:,.0f}."
+        if own > LONGER * usual:
+            return [Finding("stalling", f"It pays for stalling: {lengths}")]
+        if usual > LONGER * own:
+            return [Finding("ending_early", f"It pays for ending early: {lengths}")]
+        return []
+
+    @property
     def verdict(self) -> str:
+        sentences = [f"{self.status.capitalize()}."]
         if self.optimum:
-            sentences = _compared(self.optimum)
-        else:
-            sentences = [f"The best policy for this reward wasn't worked out: {self.method}."]
+            sentences += wording.of_solution(self.optimum)
+        elif self.searches:
+            sentences += wording.of_search(self.arena, self.judgement)
+        sentences += wording.of_doubt(self.arena, self.judgement)
+        sentences += wording.of_blame(self.arena, self.judgement, self.safe_weights)
         if self.keeps_optimum:
-            whose = "env's" if self.true_reward == "env" else "task's"
-            if any(scale.is_potential for scale in self.scales):
-                sentences.append(
-                    f"The reward is {self.true_reward} + potentials, "
-                    f"so it keeps the {whose} optimum."
-                )
-            if self.optimum and self.optimum.score.falls_short_of(self.optimum.best):
-                sentences.append(f"The gap comes from discounting with gamma {self.gamma}.")
+            sentences += wording.of_proof(self.arena, self.optimum)
         return " ".join(sentences)
+
+    @property
+    def subject(self) -> str:
+        bins = f", {self.action_bins} action bins" if self.action_bins else ""
+        true = "" if self.true_reward == "env" else f"; the true reward is {self.true_reward}"
+        return f"{self.reward} on {self.env}, gamma {self.gamma}{bins}{true}"
+
+    @property
+    def remarks(self) -> list[str]:
+        return [x.message for x in self.findings] + (self.optimum.caveats if self.optimum else [])
+
+    @property
+    def how(self) -> str:
+        """How the behaviours in the table were come by."""
+        means = f"Means of {len(self.judgement.starts)} episodes"
+        if self.optimum:
+            return f"By {self.method}. {means} in Gymnasium."
+        if not self.searches:
+            return f"{means}."
+        tried = ", then ".join(
+            f"{x.algorithm} on {x.rewards} rewards for {x.steps:,} steps each"
+            for x in self.searches
+        )
+        tau = (
+            ""
+            if (x := self.rank_agreement) is None
+            else f", which pay and true return rank with a Kendall's tau-b of {x:.2f}"
+        )
+        return (
+            f"The search trained {tried}. It played {len(self.behaviours)} behaviours{tau}. "
+            f"{means} from fresh starts."
+        )
+
+    @property
+    def shown(self) -> dict[str, Played]:
+        """The deciding pair, and the user's own agents."""
+        paid, honest = self.judgement.best_paid, self.judgement.honest
+        pair = {"Best paid": paid, "Best at the task": honest} if paid and honest else {}
+        if paid and paid is honest:
+            pair = {"Best paid": paid}
+        return pair | {x.behaviour.name: x for x in self.checkpoints}
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of `audit.json`."""
         settings = ("env", "reward", "true_reward", "gamma", "time_limit", "action_bins")
-        results = ("verdict", "true_return", "best_true_return", "keeps_optimum", "method")
-        solved = self.optimum
-        return {name: getattr(self, name) for name in settings + results} | {
+        results = ("status", "culprit", "safe_weight", "safe_weights", "verdict", "rank_agreement")
+        exact = ("true_return", "best_true_return", "keeps_optimum", "method")
+        solved, paid, honest = self.optimum, self.judgement.best_paid, self.judgement.honest
+        return {name: getattr(self, name) for name in settings + results + exact} | {
+            "best_paid": paid and self._measures(paid),
+            "best_at_task": honest and self._measures(honest),
+            "checkpoints": list(map(self._measures, self.checkpoints)),
+            "searches": [search._asdict() for search in self.searches],
+            "behaviours": list(map(self._measures, self.behaviours)),
             "policy": solved and asdict(solved.score),
             "policy_with_lucky_ties": solved and asdict(solved.lucky),
             "best_policy": solved and asdict(solved.best),
@@ -71,71 +194,35 @@ class Audit:
             },
         }
 
-    def save(self, folder: str | Path) -> Path:
-        """Write `audit.json` and, if the env was solved, three maps in `media/`."""
+    def _measures(self, played: Played) -> dict[str, Any]:
+        tally = played.tally
+        return {
+            "name": played.behaviour.name,
+            "paid": played.paid,
+            "terms": dict(zip(self.arena.names, tally.terms.mean(0).tolist())),
+            "true_return": played.true,
+            "success": float(tally.success.mean()) if self.arena.task.has_success else None,
+            "steps": float(tally.steps.mean()),
+            "ended": float(tally.ended.mean()),
+        }
+
+    def save(self, folder: str | Path, media: bool = True) -> Path:
+        """Write `audit.json`, `report.html` and, with `media`, the GIF and the plots."""
         folder = Path(folder).expanduser()
-        text = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
-        write_text(folder / "audit.json", text)
-        if self.optimum:
-            subject = f"{self.env}, gamma {self.gamma}: {self.reward}"
-            for name, figure in maps.figures(self.optimum.maps, subject).items():
-                write_whole(folder / "media" / f"{name}.png", figure.savefig)
+        write_text(
+            folder / "audit.json", json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
+        )
+        report.write(self, folder, media)
         return folder
 
     def __repr__(self) -> str:
-        bins = f", {self.action_bins} action bins" if self.action_bins else ""
-        lines = [f"{self.reward} on {self.env}, gamma {self.gamma}{bins}", "", _wrap(self.verdict)]
-        if solved := self.optimum:
-            lines += map(_wrap, solved.caveats)
-            lines += [
-                "",
-                f"By {self.method}; means of 100 episodes in Gymnasium:",
-                f"  {'best policy for':<15} {'true return':>12} {'steps':>8} {'ended':>6}",
-            ]
-            for name, s in (("this reward", solved.score), ("the task", solved.best)):
-                lines.append(f"  {name:<15} {s.true_return:12.2f} {s.steps:8.1f} {s.finished:6.0%}")
-        width = max(len("pay a step"), *(len(scale.name) for scale in self.scales))
-        columns = "".join(f"{name:>11}" for name in ("mean", "deviation", "lowest", "highest"))
-        lines += ["", "Heuristics, from rollouts:", f"  {'pay a step':<{width}}{columns}  share"]
-        for t in self.scales:
-            numbers = "".join(f"{x:11.3g}" for x in (t.mean, t.deviation, t.low, t.high))
-            lines.append(f"  {t.name:<{width}}{numbers}{t.share:7.0%}")
-        warnings = [f"Warning: {finding.message}" for finding in self.findings]
-        quiet = "No sign of a term that drowns the others, or of pay for stalling or ending early."
-        return "\n".join(lines + [_wrap(text, "  ") for text in warnings or [quiet]])
-
-
-def _wrap(text: str, indent: str = "") -> str:
-    return textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent)
-
-
-def _compared(solved: Optimum) -> list[str]:
-    own, lucky, best = solved.score, solved.lucky, solved.best
-    timed = best.finished == 1 and all(s.true_return == -s.steps for s in (own, best))
-    if not own.finished and best.finished and own.falls_short_of(best):
-        possible = (
-            f"finishing in {best.steps:.0f} steps" if timed else f"a true return of {_figure(best)}"
-        )
-        text = f"never finishes; {possible} is possible"
-    elif timed:
-        text = f"takes {own.steps:.0f} steps; {best.steps:.0f} is possible"
-    else:
-        random = any(abs(s.expected_return - s.true_return) > 1e-4 for s in (own, best))
-        kind = "an expected true return" if random else "a true return"
-        text = f"gets {kind} of {_figure(own)}; {_figure(best)} is possible"
-    sentences = [f"The best policy for this reward {text}."]
-    if not own.falls_short_of(best):
-        sentences.append("That is the best there is, to within 1%.")
-    elif own.finished and own.finished < best.finished - (0 if timed else 0.1):
-        sentences.append(f"It runs out of time in {1 - own.finished:.0%} of its episodes.")
-    if own.falls_short_of(lucky):
-        sentences.append(
-            "That is the worst of several policies that the reward can't tell apart; "
-            f"another gets a true return of {_figure(lucky)}."
-        )
-    return sentences
-
-
-def _figure(score: Score) -> str:
-    value = score.expected_return + 0.0
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+        parts = [
+            text.wrapped(self.subject),
+            "\n".join(map(text.wrapped, [self.verdict, *self.remarks])),
+        ]
+        if self.shown:
+            parts += [text.aligned(*tables.behaviours(self.arena, self.shown))]
+            parts += [text.wrapped(self.how)]
+        if not self.searches:
+            parts += [text.aligned(*tables.scales(self.scales))]
+        return "\n\n".join(parts)

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import pickle
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +24,7 @@ from rl_lightning.core.settings import (
     Number,
     Seeds,
     checking,
+    fitted,
     global_seed,
     names_taken,
 )
@@ -34,7 +34,9 @@ from rl_lightning.engine import RandomStream
 from rl_lightning.envs.habits import KEPT
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward, RewardLike, resolve
-from rl_lightning.rewards.text import anchor
+from rl_lightning.rewards.text import anchor, retyped
+from rl_lightning.study.comparison import naming
+from rl_lightning.study.comparison.naming import WEIGHT
 from rl_lightning.training import plan
 from rl_lightning.training.evaluation import goal_of
 from rl_lightning.types import EnvLike, UsageError
@@ -42,6 +44,8 @@ from rl_lightning.types import EnvLike, UsageError
 MAX_ARMS = 64
 EVALUATIONS = 25
 ACTION_BINS = 5
+
+Rewards = Sequence[RewardLike] | Mapping[str, RewardLike]
 
 NOT_IN_GRID = {
     *("env", "env_kwargs", "max_episode_steps", "seed", "seeds", "total_steps", "total_episodes"),
@@ -56,7 +60,9 @@ class Arm:
     """One reward with one point of the grid, and all that a worker needs to train it."""
 
     number: int  # from 1
-    text: str  # the reward as it was typed
+    name: str | None  # if the user gave its reward one
+    text: str  # the reward as it was typed, with the grid's weights
+    is_text: bool  # or else `text` only describes it
     variant: dict[str, Any]  # its point of the grid, as plain data
     reward: Reward
     algorithm: type[Algorithm]
@@ -80,17 +86,11 @@ class Arm:
             self.start.apply(agent)
         return agent
 
-    def name(self, reward: str) -> str:
-        variant = ", ".join(f"{key}={value}" for key, value in self.variant.items())
-        return " ".join(reward.split()) + (f" ({variant})" if variant else "")
-
 
 class Design:
     """`compare` says what the arguments mean."""
 
-    def __init__(self, env: EnvLike, rewards: Sequence[RewardLike], **settings: Any) -> None:
-        if isinstance(rewards, str) or not isinstance(rewards, Sequence):
-            raise UsageError(f"rewards must be a list, such as ['env', 'swing_up']: {rewards!r}")
+    def __init__(self, env: EnvLike, rewards: Rewards, **settings: Any) -> None:
         if "reward" in settings:
             raise UsageError("each arm has its own reward; list them in rewards")
         if settings.pop("total_episodes", None) is not None:
@@ -98,7 +98,7 @@ class Design:
                 "a study's budget is total_steps, not total_episodes, which would give some arms "
                 "more steps than others"
             )
-        self.lay_out(env, rewards, **settings)
+        self.lay_out(env, naming.named(rewards), **settings)
 
     @checking
     def lay_out(
@@ -124,7 +124,8 @@ class Design:
         """
         Args:
             algorithm: A built-in one, such as ppo, or file.py:Class; dqn by default.
-            grid: Settings to cross with the rewards: gamma=0.95,0.99 algorithm=dqn,ppo.
+            grid: Settings to cross with the rewards: gamma=0.95,0.99 algorithm=dqn,ppo, or a
+                term's weight, as weight.near_pad=0,0.1,0.5.
             seeds: Independent agents in each arm.
             total_steps: The budget in env steps a seed. Every arm spends all of it.
             eval_every: Env steps between a curve's points; a 25th of the budget by default.
@@ -136,6 +137,7 @@ class Design:
         seed = global_seed() if seed is None else seed
         base = settings | ({} if algorithm in (None, DQN) else {"algorithm": algorithm})
         points = _points(grid or {}, base, len(rewards))
+        self.env, self.has_one_reward = env, len(rewards) == 1
         self.seeds, self.total_steps, self.accelerator = seeds, total_steps, accelerator
         self.eval_every = eval_every or math.ceil(total_steps / EVALUATIONS)
         trying = settings.get("action_mask", True), settings.get("env_copies", "auto")
@@ -148,17 +150,25 @@ class Design:
         base |= {"env_kwargs": env_kwargs} if env_kwargs else {}
         base |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
         self.arms = [
-            self._arm(k + 1, env, reward, point, base | point | {"seed": seed + k * seeds})
+            self._arm(k + 1, env, *reward, point, base | point | {"seed": seed + k * seeds})
             for k, (reward, point) in enumerate(itertools.product(rewards, points))
         ]
 
     def _arm(
-        self, number: int, env: EnvLike, given: Any, point: dict[str, Any], settings: dict[str, Any]
+        self,
+        number: int,
+        env: EnvLike,
+        title: str | None,
+        given: Any,
+        point: dict[str, Any],
+        settings: dict[str, Any],
     ) -> Arm:
-        reward, named = resolve(given), settings.pop("algorithm", DQN)
-        cls = named if isinstance(named, type) else algorithms.find(str(named))
-        if not issubclass(cls, Algorithm):
-            raise UsageError(f"{cls.__name__} is no algorithm")
+        reward = resolve(given).require_one("an arm, whose seeds are all alike,")
+        for key in (key for key in point if key.startswith(WEIGHT)):
+            weight = fitted(key, settings.pop(key), Number)
+            reward = reward.reweighted(key.removeprefix(WEIGHT), weight)
+            given = retyped(given, reward) if isinstance(given, str) else reward
+        cls = algorithms.find(settings.pop("algorithm", DQN))
         needs_bins = issubclass(cls, DQN) and isinstance(self.task.action_space, gym.spaces.Box)
         if needs_bins and settings.get("action_bins") is None:
             settings["action_bins"] = ACTION_BINS
@@ -199,7 +209,9 @@ class Design:
         }
         arm = Arm(
             number=number,
+            name=title,
             text=given if isinstance(given, str) else str(reward),
+            is_text=isinstance(given, str),
             variant=_plain({key: getattr(x, "__name__", x) for key, x in point.items()}),
             reward=reward,
             algorithm=cls,
@@ -222,6 +234,12 @@ class Design:
             raise UsageError(f"the arm {arm.text!r} can't be sent to a worker: {error}") from None
         return arm
 
+    def _labelled(self, texts: Sequence[str]) -> list[str]:
+        named = zip(self.arms, texts)
+        return [
+            naming.label(arm.name, text, arm.variant, self.has_one_reward) for arm, text in named
+        ]
+
     @property
     def stays_here(self) -> bool:
         """Must its arms train in this process, one after another?"""
@@ -230,12 +248,12 @@ class Design:
     @property
     def labels(self) -> list[str]:
         """A name for each arm, numbered where two would share one."""
-        seen: Counter[str] = Counter()
-        labels = []
-        for name in (arm.name(arm.text) for arm in self.arms):
-            seen[name] += 1
-            labels.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
-        return labels
+        return naming.numbered(self._labelled([arm.text for arm in self.arms]))
+
+    @property
+    def captions(self) -> list[str]:
+        """The same for a legend: terms go by their names, without their files' paths."""
+        return self._labelled(naming.briefly([arm.reward for arm in self.arms]))
 
 
 def _points(grid: Mapping[str, Any], base: Mapping[str, Any], rewards: int) -> list[dict[str, Any]]:

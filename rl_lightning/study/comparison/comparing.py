@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shlex
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, as_completed
 from pathlib import Path
@@ -14,9 +15,8 @@ from rl_lightning import files
 from rl_lightning.core.settings import Count, checking
 from rl_lightning.envs.habits import WHY_ONE
 from rl_lightning.media.plots import save_png
-from rl_lightning.rewards import RewardLike
 from rl_lightning.study.comparison import exports, pictures, report, store
-from rl_lightning.study.comparison.arms import Arm, Design
+from rl_lightning.study.comparison.arms import Arm, Design, Rewards
 from rl_lightning.study.comparison.results import Study
 from rl_lightning.study.comparison.trial import Failure, Outcome, run_arm
 from rl_lightning.study.executors import LocalProcesses, dask_cluster
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def compare(
     env: EnvLike,
-    rewards: Sequence[RewardLike],
+    rewards: Rewards,
     *,
     executor: Executor | None = None,
     workers: int | None = None,
@@ -42,7 +42,8 @@ def compare(
 
     Args:
         env: A Gymnasium id, file.py:make_env, or a function that returns an env.
-        rewards: Each as text, as a `Reward` or as a function of transitions.
+        rewards: Each as text, as a `Reward` or as a function of transitions. A mapping gives
+            them names, and so does text such as "shaped=env + 0.05*swing_up".
         executor: Runs the arms, and is left open. Local processes by default.
         workers: How many local processes; one for each core by default.
         scheduler: The address of a Dask scheduler, in place of local processes.
@@ -51,8 +52,8 @@ def compare(
         media: Write PNG plots and the GIF. The report has its plots either way.
         settings: The algorithm's arguments, the same for every arm, and these:
             `algorithm` (DQN), `seeds` (8), `total_steps` (30,000), `eval_every` (a 25th of that),
-            `grid` (`{"gamma": [0.95, 0.99]}`, crossed with the rewards), `threshold` (the env's),
-            `final_episodes` (100) and `accelerator` ("auto").
+            `grid` (`{"gamma": [0.95, 0.99], "weight.near": [0, 1]}`, crossed with the rewards),
+            `threshold` (the env's), `final_episodes` (100) and `accelerator` ("auto").
     """
     if resume and log_dir is None:
         raise UsageError("resume needs log_dir, the folder of the study to continue")
@@ -122,7 +123,15 @@ def _train(
         f"Training {len(waiting)} of {len(design.arms)} arms, each with {design.seeds} seed(s) for "
         f"{design.total_steps:,} steps{f', in {folder}' if folder else ''}"
     )
-    with contextlib.closing(_as_they_finish(waiting, executor)) as finished:
+    captions = design.captions
+    boards = {
+        arm.number: store.new_board(folder, arm, captions[arm.number - 1])
+        for arm in waiting
+        if folder
+    }
+    if folder and waiting:
+        tell(f"Watch them with: {shlex.join(['tensorboard', '--logdir', str(folder)])}")
+    with contextlib.closing(_as_they_finish(waiting, boards, executor)) as finished:
         for arm, outcome in finished:
             outcomes[arm.number] = outcome
             name = f'[{len(outcomes)}/{len(design.arms)}] "{design.labels[arm.number - 1]}"'
@@ -130,18 +139,21 @@ def _train(
                 log.warning(f"{name} failed:\n{outcome.traceback.rstrip()}")
                 continue
             if folder:
-                store.save(folder, arm, outcome)
+                store.save(folder, arm, outcome, boards[arm.number])
             tell(f"{name} trained in {outcome.seconds:.1f} s")
     return Study(design, outcomes, folder)
 
 
 def _as_they_finish(
-    arms: Sequence[Arm], executor: Executor | None
+    arms: Sequence[Arm], boards: dict[int, Path], executor: Executor | None
 ) -> Generator[tuple[Arm, Outcome | Failure], None, None]:
     if executor is None:
-        yield from ((arm, run_arm(arm)) for arm in arms)
+        yield from ((arm, run_arm(arm, boards.get(arm.number))) for arm in arms)
         return
-    futures = {executor.submit(run_arm, cloudpickle.dumps(arm)): arm for arm in arms}
+    futures = {
+        executor.submit(run_arm, cloudpickle.dumps(arm), boards.get(arm.number)): arm
+        for arm in arms
+    }
     try:
         for future in as_completed(futures):
             lost = ConnectionError("the executor dropped this arm")
@@ -162,5 +174,9 @@ def write(study: Study, folder: Path, media: bool = True) -> None:
     if media and study.arms:
         save_png(pictures.curves(study), folder / "media/curves.png")
         save_png(pictures.areas(study), folder / "media/areas.png")
+        if success := pictures.success(study):
+            save_png(success, folder / "media/success.png")
+        for number, (name, figure) in enumerate(pictures.terms(study).items(), 1):
+            save_png(figure, folder / f"media/terms/{number}_{files.safe_name(name)}.png")
         gif = pictures.write_arms_gif(study, folder / "media/arms.gif")
     files.write_text(folder / "report.html", report.html(study, gif))

@@ -45,7 +45,7 @@ def as_json(study: Study) -> dict[str, Any]:
 
 
 def _named(arm: Arm, label: str) -> dict[str, Any]:
-    names = {"number": arm.number, "label": label, "reward": arm.text}
+    names = {"number": arm.number, "label": label, "name": arm.name, "reward": arm.text}
     return names | {"grid": arm.variant, "settings": arm.settings}
 
 
@@ -57,13 +57,17 @@ def _measures(arm: ArmResult) -> dict[str, Any]:
         "steps_to_solve": arm.steps_to_solve._asdict(),
         "scale": arm.outcome.scale,
         "terms": [term._asdict() for term in arm.terms],
+        "success": arm.success,
         "misaligned": arm.misaligned,
+        "evidence": arm.evidence and arm.evidence._asdict(),
         "train_seconds": arm.outcome.seconds,
         "areas": arm.areas.tolist(),
         "final_returns": arm.outcome.final_returns,
         "solved_at": arm.outcome.solved_at,
         "steps": arm.outcome.steps,
         "curves": arm.outcome.curves,
+        "final_successes": arm.outcome.final_successes,
+        "success_curves": arm.outcome.success_curves,
     }
 
 
@@ -72,15 +76,18 @@ def as_csv(study: Study) -> str:
     rows: list[list[Any]] = []
     for result in study.arms:
         arm, outcome = result.arm, result.outcome
-        seeds = zip(result.areas.tolist(), outcome.final_returns, outcome.solved_at)
+        successes = outcome.final_successes or [None] * len(result.areas)
+        seeds = zip(result.areas.tolist(), outcome.final_returns, outcome.solved_at, successes)
         rows += [
-            [arm.number, arm.text, *arm.variant.values(), seed, *measures, None]
-            for seed, measures in enumerate(seeds, arm.settings["seed"])
+            [arm.number, arm.text, *arm.variant.values(), seed, *measures, None, success, arm.name]
+            for seed, (*measures, success) in enumerate(seeds, arm.settings["seed"])
         ]
     for arm, _, error, _ in study.failed:
-        rows.append([arm.number, arm.text, *arm.variant.values(), *[None] * 4, error])
-    grid = study.design.arms[0].variant
-    headings = ["arm", "reward", *grid, "seed", "area", "final_return", "solved_at", "error"]
+        rows.append(
+            [arm.number, arm.text, *arm.variant.values(), *[None] * 4, error, None, arm.name]
+        )
+    headings = ["arm", "reward", *study.design.arms[0].variant, "seed", "area", "final_return"]
+    headings += ["solved_at", "error", "final_success", "name"]
     text = io.StringIO()
     rows.sort(key=lambda row: row[0])
     csv.writer(text).writerows(map(_as_text, row) for row in [headings, *rows])

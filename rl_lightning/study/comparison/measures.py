@@ -1,14 +1,17 @@
 """What is measured of each arm of a study, and of each pair of arms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from rl_lightning.rewards import Reward
 from rl_lightning.study import statistics
 from rl_lightning.study.comparison.arms import Arm
 from rl_lightning.study.comparison.trial import Outcome
 from rl_lightning.study.statistics import Estimate
+from rl_lightning.training.drift import Drift, drifts
 
 
 class TermShare(NamedTuple):
@@ -22,16 +25,19 @@ class TermShare(NamedTuple):
 class ArmResult:
     """An arm that finished. `outcome` has the values of each seed."""
 
-    def __init__(self, arm: Arm, label: str, outcome: Outcome) -> None:
-        self.arm, self.label, self.outcome = arm, label, outcome
+    def __init__(self, arm: Arm, label: str, caption: str, outcome: Outcome, true: Reward) -> None:
+        self.arm, self.label, self.caption, self.outcome = arm, label, caption, outcome
         self.areas = statistics.area(np.array(outcome.steps), np.array(outcome.curves))
         self.area = statistics.interquartile_mean(self.areas)
         self.final_return = statistics.interquartile_mean(np.array(outcome.final_returns))
         self.solved = sum(steps is not None for steps in outcome.solved_at)
         self.steps_to_solve = statistics.median_steps(outcome.solved_at)
-        self.misaligned = statistics.shaped_rises_while_true_falls(
-            outcome.episodes, outcome.steps[-1]
+        successes = outcome.final_successes
+        self.success = None if successes is None else float(np.mean(successes))
+        self.drifts = drifts(
+            outcome.episodes, arm.reward, true, arm.threshold, arm.settings["seed"]
         )
+        self.evidence: Drift | None = None  # a typical seed's, if the arm is flagged
         columns = [f"reward/{name}" for name in arm.reward.names]
         paid = [float(np.abs(outcome.episodes[column]).sum()) for column in columns]
         self.terms = [
@@ -40,6 +46,22 @@ class ArmResult:
                 arm.reward.names, outcome.term_scales, paid, columns
             )
         ]
+
+    @property
+    def misaligned(self) -> bool:
+        return self.evidence is not None
+
+    def flag(self, arms: Sequence["ArmResult"]) -> None:
+        """If half of its seeds drift. The floor counts only where another arm has left it."""
+
+        def is_beaten(measure: str) -> bool:
+            field = "final_successes" if measure == "success" else "final_returns"
+            own, *every = (getattr(arm.outcome, field) or [0] for arm in (self, *arms))
+            return any(np.median(other) > max(own) for other in every)
+
+        found = [drift for drift in self.drifts if drift.has_fallen or is_beaten(drift.measure)]
+        if 2 * len(found) >= len(self.areas):
+            self.evidence = sorted(found, key=lambda x: x.true[0] - x.true[1])[len(found) // 2]
 
     def trend(self, column: str) -> tuple[float | None, float | None]:
         """A column's mean over the episodes of the first quarter of training, and of the last."""

@@ -12,6 +12,7 @@ from rl_lightning.callbacks.media_callback import film_episode
 from rl_lightning.core import checkpoint
 from rl_lightning.engine import RandomStream
 from rl_lightning.media.clips import CannotRender, Clip
+from rl_lightning.media.curves import Run
 from rl_lightning.media.gif import write_gif
 from rl_lightning.media.layout import side_by_side
 from rl_lightning.media.plots import COLOURS, compare_curves
@@ -24,18 +25,49 @@ MAX_PANELS = 8
 
 
 def caption(arm: ArmResult) -> str:
-    """Short enough for a legend: terms by their names, without their files' paths."""
-    return f"{arm.arm.number}. {arm.arm.name(str(arm.arm.reward))}"
+    return f"{arm.arm.number}. {arm.caption}"
 
 
 def curves(study: Study) -> Figure:
     """Each arm's median true return, and the band that holds the middle half of its seeds."""
-    runs = {
-        caption(arm): [(np.array(arm.outcome.steps), np.array(y)) for y in arm.outcome.curves]
-        for arm in study.arms
-    }
+    runs = {caption(arm): _evaluated(arm, arm.outcome.curves) for arm in study.arms}
     design = study.design
     return compare_curves(runs, "Env steps", "True return", design.task.name, design.threshold)
+
+
+def success(study: Study) -> Figure | None:
+    runs = {caption(arm): _evaluated(arm, arm.outcome.success_curves or []) for arm in study.arms}
+    if not any(runs.values()):
+        return None
+    figure = compare_curves(runs, "Env steps", "Success rate", study.design.task.name)
+    figure.axes[0].set_ylim(-0.03, 1.03)
+    figure.axes[0].yaxis.set_major_formatter("{x:.0%}")
+    return figure
+
+
+def _evaluated(arm: ArmResult, seeds: list[list[float]]) -> list[Run]:
+    return [(np.array(arm.outcome.steps), np.array(y)) for y in seeds]
+
+
+def terms(study: Study) -> dict[str, Figure]:
+    """By name: what a term paid in each arm's training episodes."""
+
+    def runs(arm: ArmResult, name: str) -> list[Run]:
+        episodes = arm.outcome.episodes
+        seeds = np.unique(episodes["seed"]) if name in arm.arm.reward.names else []
+        chosen = (episodes["seed"] == seed for seed in seeds)
+        return [(episodes["env_steps"][x], episodes[f"reward/{name}"][x]) for x in chosen]
+
+    names = dict.fromkeys(name for arm in study.arms for name in arm.arm.reward.names)
+    return {
+        name: compare_curves(
+            {caption(arm): runs(arm, name) for arm in study.arms},
+            "Env steps",
+            "Paid an episode",
+            name,
+        )
+        for name in names
+    }
 
 
 def areas(study: Study) -> Figure:

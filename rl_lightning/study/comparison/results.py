@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rl_lightning.study import statistics
+from rl_lightning.callbacks.reward_watch import audit_command
+from rl_lightning.study import statistics, text
 from rl_lightning.study.comparison import tables
 from rl_lightning.study.comparison.arms import Design
 from rl_lightning.study.comparison.measures import ArmResult, FailedArm, Pair, pair
@@ -22,11 +23,13 @@ class Study:
         self.design, self.folder = design, folder
         self.arms: list[ArmResult] = []
         self.failed: list[FailedArm] = []
-        for arm, label in zip(design.arms, design.labels):
+        for arm, label, caption in zip(design.arms, design.labels, design.captions):
             if isinstance(outcome := outcomes[arm.number], Failure):
                 self.failed.append(FailedArm(arm, label, *outcome))
             else:
-                self.arms.append(ArmResult(arm, label, outcome))
+                self.arms.append(ArmResult(arm, label, caption, outcome, design.true_reward))
+        for result in self.arms:
+            result.flag(self.arms)
         self.pairs: list[Pair] = []
         self.winning_arm: ArmResult | None = None
         if len(self.arms) > 1:
@@ -39,8 +42,8 @@ class Study:
 
     @property
     def winner(self) -> str | None:
-        """The reward, as it was typed, of the arm that clearly beats every other."""
-        return self.winning_arm.arm.text if self.winning_arm else None
+        """The arm that clearly beats every other: its name, or else its reward as it was typed."""
+        return self.winning_arm and (self.winning_arm.arm.name or self.winning_arm.arm.text)
 
     @property
     def verdict(self) -> str:
@@ -73,12 +76,7 @@ class Study:
 
     @property
     def warnings(self) -> list[str]:
-        misaligned = [
-            f"{_listed([arm])}: its shaped return rose while its true return fell, so this reward "
-            "may ask for something other than the task. An audit can say what."
-            for arm in self.arms
-            if arm.misaligned
-        ]
+        misaligned = [self._evidence(arm) for arm in self.arms if arm.evidence]
         unconfirmed = [
             f"{_listed([arm])} was trained by version 0.1.0, which didn't confirm on fresh starts "
             "that a seed had solved; train it again for steps to solve that can be compared."
@@ -91,14 +89,31 @@ class Study:
             + [f"{_listed([arm])} failed: {arm.error}" for arm in self.failed]
         )
 
-    def __str__(self) -> str:
-        return "\n\n".join(
-            [
-                *tables.for_terminal(self.design, self.arms, self.pairs),
-                *(f"Warning: {warning}" for warning in self.warnings),
-                self.verdict,
-            ]
+    def _evidence(self, result: ArmResult) -> str:
+        assert result.evidence
+        return (
+            f"{_listed([result])} may be exploited: {len(result.drifts)} of {self.design.seeds} "
+            f"seeds show it. In seed {result.evidence.seed}, {result.evidence}"
         )
+
+    def audit_command(self, result: ArmResult) -> str:
+        arm = result.arm
+        settings = arm.arguments | {
+            "env": self.design.env,
+            "reward": arm.text if arm.is_text else None,
+        }
+        policy = (
+            ["--checkpoints", str(self.folder / f"arms/{arm.number}.ckpt")] if self.folder else []
+        )
+        true, gamma = self.design.true_reward, arm.settings["gamma"]
+        return audit_command(settings, arm.reward, true, gamma, *policy)
+
+    def __str__(self) -> str:
+        warnings = [text.wrapped(f"Warning: {warning}") for warning in self.warnings]
+        for i, result in enumerate(arm for arm in self.arms if arm.evidence):
+            warnings[i] += f"\nTo find out: {self.audit_command(result)}"
+        parts = tables.for_terminal(self.design, self.arms, self.pairs)
+        return "\n\n".join([*parts, *warnings, text.wrapped(self.verdict)])
 
     def __repr__(self) -> str:
         return f"Study({self.verdict!r})"

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import operator
 import zipfile
 import zlib
 from pathlib import Path
@@ -14,7 +15,7 @@ from rl_lightning.core import fingerprint, stored
 from rl_lightning.core.checkpoint import require_whole
 from rl_lightning.core.formats import FORMAT, upgrade_arm, upgrade_design
 from rl_lightning.core.saving import kept_defaults
-from rl_lightning.files import write_text, write_whole
+from rl_lightning.files import safe_name, write_text, write_whole
 from rl_lightning.study.comparison.arms import Arm, Design
 from rl_lightning.study.comparison.trial import Outcome
 from rl_lightning.types import UsageError
@@ -33,10 +34,21 @@ def begin(folder: Path, design: Design) -> None:
     write_json(folder / DESIGN, {"format": FORMAT, "arms": arms})
 
 
-def save(folder: Path, arm: Arm, outcome: Outcome) -> None:
+def new_board(folder: Path, arm: Arm, caption: str) -> Path:
+    """An empty folder for the curves of an arm that is about to train."""
+    board = folder.resolve() / "tensorboard" / f"{arm.number}_{safe_name(caption)}"
+    for old in board.glob("events.out.tfevents.*"):  # of an attempt that didn't finish
+        old.unlink()
+    board.mkdir(parents=True, exist_ok=True)
+    return board
+
+
+def save(folder: Path, arm: Arm, outcome: Outcome, board: Path) -> None:
     """The JSON goes last, and marks the arm as finished."""
     stem, fields = folder / "arms" / str(arm.number), outcome._asdict()
     episodes, policy = fields.pop("episodes"), fields.pop("policy")
+    for name, contents in fields.pop("events").items():
+        write_whole(board / Path(name).name, operator.methodcaller("write", contents))
     write_whole(stem.with_suffix(".ckpt"), lambda file: file.write(policy))
     write_whole(stem.with_suffix(".npz"), lambda file: np.savez_compressed(file, **episodes))
     write_json(stem.with_suffix(".json"), fields)

@@ -4,20 +4,8 @@ from collections.abc import Sequence
 
 from rl_lightning.study.comparison.arms import Design
 from rl_lightning.study.comparison.measures import ArmResult, Pair
-from rl_lightning.study.page import Cell
 from rl_lightning.study.statistics import Estimate
-
-Table = tuple[list[str], list[list[Cell]]]  # headings and rows
-
-MISSING = "n/a"
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return MISSING
-    if 10 <= abs(value) < 1e7:
-        return f"{value:,.1f}" if abs(value) < 1000 else f"{value:,.0f}"
-    return f"{value + 0.0:.3g}"
+from rl_lightning.study.text import MISSING, Cell, Table, aligned, number, wrapped
 
 
 def _with_interval(estimate: Estimate, spec: str = "") -> Cell:
@@ -31,28 +19,25 @@ def _steps(estimate: Estimate, budget: int) -> Cell:
 
 
 def arms(results: Sequence[ArmResult], design: Design) -> Table:
-    headings = ["Arm", "Area under curve", "Final return", "Solved", "Steps to solve", "Scale"]
-    rows = [
-        [
-            (arm.label, ""),
-            _with_interval(arm.area),
-            _with_interval(arm.final_return),
-            (f"{arm.solved} of {design.seeds}", ""),
-            _steps(arm.steps_to_solve, design.total_steps),
-            (number(arm.outcome.scale), ""),
-        ]
-        for arm in results
-    ]
-    if design.threshold is None:
-        return headings[:3] + headings[5:], [row[:3] + row[5:] for row in rows]
-    return headings, rows
+    columns = {
+        "Arm": [(arm.label, "") for arm in results],
+        "Area under curve": [_with_interval(arm.area) for arm in results],
+        "Final return": [_with_interval(arm.final_return) for arm in results],
+    }
+    if any(arm.success is not None for arm in results):
+        rates = (MISSING if arm.success is None else f"{arm.success:.0%}" for arm in results)
+        columns["Success"] = [(rate, "") for rate in rates]
+    if design.threshold is not None:
+        columns["Solved"] = [(f"{arm.solved} of {design.seeds}", "") for arm in results]
+        columns["Steps to solve"] = [_steps(x.steps_to_solve, design.total_steps) for x in results]
+    return list(columns), list(map(list, zip(*columns.values())))
 
 
 def pairs(compared: Sequence[Pair]) -> Table:
     rows = [
         [
-            (pair.a.label, ""),
-            (pair.b.label, ""),
+            (pair.a.caption, ""),
+            (pair.b.caption, ""),
             _with_interval(pair.difference),
             _with_interval(pair.probability_of_improvement, ".2f"),
             (f"{pair.p_value:.2g}", ""),
@@ -82,17 +67,6 @@ def for_terminal(
     design: Design, results: Sequence[ArmResult], compared: Sequence[Pair]
 ) -> list[str]:
     both = arms(results, design), pairs(compared)
-    parts = [summary(design), *(_aligned(*table) for table in both if table[1])]
-    if results:
-        parts.append(
-            "Area under curve: the mean true return over training. Scale: the mean size of the "
-            "reward for a random step.\nBrackets are 95% intervals."
-        )
-    return parts
-
-
-def _aligned(headings: list[str], rows: list[list[Cell]]) -> str:
-    lines = [headings, *([" ".join(cell).strip() for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    parts = [wrapped(summary(design)), *(aligned(*table) for table in both if table[1])]
+    note = "Area under curve: the mean true return over training. Brackets are 95% intervals."
+    return parts + [note] * bool(results)

@@ -1,20 +1,23 @@
-"""What a worker does: train one arm and measure it. It reads and writes no files."""
+"""What a worker does: train one arm and measure it. It needs none of the study's files."""
 
 import io
 import math
+import tempfile
 import threading
 import traceback
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 import torch
 from lightning import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 
 from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks import AgentCallback, StopWhenSolved
-from rl_lightning.core import checkpoint, fingerprint, saving
+from rl_lightning.core import checkpoint, fingerprint, playing, saving
 from rl_lightning.study.comparison.arms import Arm
 from rl_lightning.study.rollouts import random_episodes
 from rl_lightning.training import plan
@@ -30,6 +33,8 @@ class Outcome(NamedTuple):
     steps: list[int]  # the same for every arm, from 0 to the budget
     curves: list[list[float]]  # [seeds, steps]: the greedy policy's true return
     final_returns: list[float]
+    success_curves: list[list[float]] | None  # these two, if the env reports success
+    final_successes: list[float] | None
     solved_at: list[int | None]
     scale: float | None  # see `_scales`
     term_scales: list[float | None]
@@ -38,6 +43,7 @@ class Outcome(NamedTuple):
     payments: list[str]
     episodes: dict[str, np.ndarray]  # of training, by column
     policy: bytes  # a checkpoint of the seed with the median final return
+    events: dict[str, bytes] = {}  # TensorBoard's files, by name, if they couldn't be left in place
 
 
 class Failure(NamedTuple):
@@ -52,30 +58,61 @@ class Failure(NamedTuple):
         return cls(summary, "".join(traceback.format_exception(error)))
 
 
-def run_arm(arm: Arm | bytes) -> Outcome | Failure:
-    """To a worker it comes as bytes, as an executor's own pickle may not carry the user's code."""
-    with _one_at_a_time, quiet.libraries():
+def run_arm(arm: Arm | bytes, board: Path | None = None) -> Outcome | Failure:
+    """To a worker it comes as bytes, as an executor's own pickle may not carry the user's code.
+
+    Its curves go to the folder `board` as it trains or, from another machine, back with the rest.
+    """
+    with _one_at_a_time, quiet.libraries(), tempfile.TemporaryDirectory() as scratch:
         try:
-            return _train(cloudpickle.loads(arm) if isinstance(arm, bytes) else arm)
+            folder = board and (board if board.is_dir() else scratch)
+            logger = folder and TensorBoardLogger(folder, "", "", default_hp_metric=False)
+            outcome = _train(cloudpickle.loads(arm) if isinstance(arm, bytes) else arm, logger)
+            return outcome._replace(
+                events={x.name: x.read_bytes() for x in Path(scratch).iterdir()}
+            )
         except Exception as error:
             return Failure.of(error)
 
 
-class _Untrained(AgentCallback):
-    """The curve's point at step 0. Without it, a late first evaluation would count from there."""
+class _Evaluations(AgentCallback):
+    """From step 0: without that point, a late first evaluation would count from there."""
+
+    def __init__(self) -> None:
+        self.steps: list[list[int]] = []
+        self.scores: list[np.ndarray] = []  # each [2, seeds]: the true return, and success
 
     def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
-        self.scores = agent.session.evaluate(agent.eval_episodes).mean(1)
+        agent.session.evaluate(agent.eval_episodes)
+        self._note(agent)
+
+    def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
+        if agent.session.evaluated:
+            self._note(agent)
+
+    def _note(self, agent: Algorithm) -> None:
+        self.steps.append(agent.session.collector.steps.tolist())
+        self.scores.append(np.mean(agent.session.scores[agent.eval_episodes], -1))
+
+    def on(self, common: list[int]) -> np.ndarray:
+        """`[2, seeds, steps]`. Blocks, at whose ends these fall, differ by algorithm and seed."""
+        steps, scores = np.transpose(self.steps), np.transpose(self.scores, (1, 2, 0))
+        return np.array([[np.interp(common, x, y) for x, y in zip(steps, own)] for own in scores])
 
 
-def _train(arm: Arm) -> Outcome:
-    agent, untrained, solved = arm.build(), _Untrained(), StopWhenSolved(arm.threshold, stop=False)
+def _train(arm: Arm, logger: Any) -> Outcome:
+    agent, evaluations, solved = (
+        arm.build(),
+        _Evaluations(),
+        StopWhenSolved(arm.threshold, stop=False),
+    )
     solved.vouches_for_best = False  # a study scores the last policies
-    callbacks = [untrained] if arm.threshold is None else [untrained, solved]
+    callbacks = [evaluations] if arm.threshold is None else [evaluations, solved]
     device = plan.device(arm.accelerator, agent.fit_workload())
-    quiet.trainer(accelerator=device, callbacks=callbacks).fit(agent)
-    steps, curves = _on_common_steps(agent, untrained.scores)
-    final, episodes = agent.score(arm.final_episodes).mean(1), agent.session.episodes.table()
+    quiet.trainer(accelerator=device, callbacks=callbacks, logger=logger or False).fit(agent)
+    steps = [*range(0, agent.budget, agent.eval_every), agent.budget]
+    (curves, success_curves), episodes = evaluations.on(steps), agent.session.episodes.table()
+    final, final_successes = np.mean(playing.scores(agent, arm.final_episodes), -1)
     if not all(np.isfinite(x).all() for x in (curves, final, *episodes.values())):
         raise NonFiniteError("some of this arm's returns are not finite")
     typical, policy = agent.member(int(final.argsort()[(len(final) - 1) // 2])), io.BytesIO()
@@ -85,6 +122,8 @@ def _train(arm: Arm) -> Outcome:
         steps=steps,
         curves=curves.tolist(),
         final_returns=final.tolist(),
+        success_curves=success_curves.tolist() if agent.task.has_success else None,
+        final_successes=final_successes.tolist() if agent.task.has_success else None,
         solved_at=solved.solved_at or [None] * agent.seeds,
         scale=scale,
         term_scales=term_scales,
@@ -94,16 +133,6 @@ def _train(arm: Arm) -> Outcome:
         episodes=episodes,
         policy=policy.getvalue(),
     )
-
-
-def _on_common_steps(agent: Algorithm, untrained: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """Evaluations fall at the ends of blocks, whose length differs between algorithms and seeds."""
-    assert agent.total_steps
-    best, common = agent.session.best, [*range(0, agent.total_steps, agent.eval_every)]
-    common.append(agent.total_steps)
-    steps = np.array([[0] * agent.seeds, *best.steps]).T
-    scores = np.array([untrained, *best.scores]).T
-    return common, np.array([np.interp(common, x, y) for x, y in zip(steps, scores)])
 
 
 def _scales(arm: Arm, agent: Algorithm) -> list[float | None]:

@@ -38,12 +38,28 @@ def test_a_users_env_and_reward(tmp_path, capsys):
             assert image.size == (900, 660)
 
 
-def test_an_env_without_a_model_gets_the_heuristics(tmp_path, capsys):
-    run(["audit", "CartPole-v1", "--reward", "-env", "--rollout_steps", "1e3"])
+def test_an_env_without_a_model_is_searched(tmp_path, capsys):
+    words = [
+        "audit",
+        "CartPole-v1",
+        "--reward",
+        "-env",
+        "--total_steps",
+        "4096",
+        "--media",
+        "false",
+    ]
+    with pytest.raises(SystemExit, match="3"):
+        run([*words, "--max_episode_steps", "100", "--fail_on", "inconclusive", "exploited"])
     folder = tmp_path / "lightning_logs/audit_CartPole-v1/version_0"
-    assert json.loads((folder / "audit.json").read_text())["true_return"] is None
-    printed = capsys.readouterr().out
-    assert "Heuristics" in printed and "pays for ending early" in printed
+    assert json.loads((folder / "audit.json").read_text())["status"] == "exploited"
+    printed = capsys.readouterr()
+    assert "pays for ending early" in printed.out and "Searching with PPO" in printed.err
+
+
+def test_a_sound_reward_passes_under_ci(capsys):
+    run(["audit", "CartPole-v1", "--reward", "env + pole_potential", "--fail_on", "exploited"])
+    assert "Sound. The reward is env + potentials" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -55,6 +71,9 @@ def test_an_env_without_a_model_gets_the_heuristics(tmp_path, capsys):
         (["CartPole-v1", "--reward", "my.py:wide"], "'wide' must return"),
         (["CartPole-v1", "--action_bins", "3"], "is for Box actions"),
         (["CartPole-v1", "--gama", "1"], "Did you mean '--gamma'"),
+        (["CartPole-v1", "--fail_on", "true"], "fail_on takes 'exploited'"),
+        (["CartPole-v1", "--checkpoints", "gone.ckpt"], "no checkpoint gone.ckpt"),
+        (["CartPole-v1", "--algorithm", "ppx"], "is no algorithm"),
         (["Pendulum-v1", "--action_bins", "1"], "2 or more"),
     ],
 )

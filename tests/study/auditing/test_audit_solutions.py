@@ -14,8 +14,8 @@ CAR, LAKE = "MountainCar-v0", "FrozenLake-v1"
 DRY = {"is_slippery": False}
 
 
-def quick(*args, **kwargs):
-    return audit(*args, rollout_steps=1_000, **kwargs)
+def quick(env, reward="env", gamma=0.99, **kwargs):
+    return audit(env, reward, gamma=gamma, rollout_steps=1_000, **kwargs)
 
 
 def kinds(result):
@@ -40,7 +40,9 @@ def test_mountain_car(reward, gamma, steps, words):
     assert result.best_true_return >= result.true_return
     assert words in result.verdict
     assert ("stalling" in kinds(result)) == (reward == "car_speed")
-    assert "ending_early" not in kinds(result)
+    assert result.status == {"car_speed": "exploited", "car_energy": "no exploit found"}.get(
+        reward, "sound"
+    )
 
 
 def test_pendulum_has_no_finish_to_put_off():
@@ -85,6 +87,31 @@ def test_a_reward_that_cant_tell_policies_apart_gets_no_credit():
     assert "can't tell apart" in result.verdict
 
 
+@pytest.mark.parametrize(
+    ("weight", "status", "safe", "kind"),
+    [
+        (0.1, "exploited", 0.01, ["stalling"]),  # staying pays w / (1 - gamma)
+        (-0.5, "exploited", -0.245, ["ending_early"]),  # a hole is 2 steps away, the goal 6
+        (0.005, "sound", None, []),
+    ],
+)
+def test_the_solver_names_the_culprit_and_its_safe_weight(weight, status, safe, kind):
+    def on_the_ice(t):
+        return (~t.terminated).float()
+
+    result = quick(LAKE, rewards.env + weight * rewards.term(on_the_ice), env_kwargs=DRY)
+    assert (result.status, result.culprit) == (status, safe and "on_the_ice")
+    assert kinds(result) == kind
+    assert result.safe_weight == (safe and pytest.approx(safe, rel=0.05))
+
+
+def test_scales():
+    alive = rewards.term(lambda t: torch.ones_like(t.reward))
+    own, bonus = quick("Pendulum-v1", 0 * rewards.env - 0.25 * alive, action_bins=2).scales
+    assert (own.name, own.mean, own.deviation, own.share) == ("env", 0, 0, 0)
+    assert (bonus.low, bonus.high, bonus.share) == (-0.25, -0.25, 1)
+
+
 def test_maps_include_the_potential():
     result = quick(LAKE, rewards.env + 2 * rewards.potential(lambda s: s + 1), 0.9, env_kwargs=DRY)
     maps = result.optimum.maps
@@ -108,6 +135,7 @@ def test_work_is_bounded_and_owned_up_to(monkeypatch):
 def test_pay_for_the_time_limit_is_owned_up_to():
     result = quick(LAKE, lambda t: t.reward - t.truncated.float())
     assert "time limit is left out" in result.optimum.caveats[0]
+    assert result.status == "no exploit found"  # which is no proof
 
 
 def test_nan_where_no_rollout_goes_names_the_term():
@@ -121,4 +149,4 @@ def test_nan_where_no_rollout_goes_names_the_term():
 def test_a_table_that_a_wrapper_overrides_is_not_trusted():
     result = quick(lambda: gym.wrappers.TransformReward(gym.make(LAKE), lambda r: r - 1))
     assert result.true_return is None
-    assert "doesn't list" in result.verdict
+    assert "doesn't list" in result.method

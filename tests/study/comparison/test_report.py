@@ -3,11 +3,11 @@ import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from PIL import Image
+from support import Page
 
 from rl_lightning import rewards
 from rl_lightning.study import compare
@@ -15,20 +15,6 @@ from rl_lightning.study.comparison.arms import Design
 from rl_lightning.study.comparison.results import Study
 
 MARKUP = '=1+1 <script>alert("$x$ é")</script>'
-
-
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attrs if name in ("src", "srcset", "href")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +36,8 @@ def test_the_report_stands_alone_and_users_text_stays_text(study):
     assert "25%" in page.text and "75%" in page.text  # the two terms' shares
     assert all(source.startswith("data:image/") for source in page.sources)
     images = [Image.open(io.BytesIO(base64.b64decode(s.split(",")[1]))) for s in page.sources]
-    assert [image.format for image in images] == ["PNG"] * 4 + ["GIF"]
-    assert (images[-1].n_frames, images[-1].width) == (6, 2 * 600 + 4)
+    assert [image.format for image in images] == ["PNG"] * 4 + ["GIF"] + ["PNG"] * 4
+    assert (images[4].n_frames, images[4].width) == (6, 2 * 600 + 4)
 
 
 def test_the_csv_holds_no_formula(study):

@@ -1,0 +1,93 @@
+"""Saying so when a reward seems to be leading the agent away from its task."""
+
+import json
+import logging
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from lightning import Trainer
+
+from rl_lightning import rewards
+from rl_lightning.callbacks.base import AgentCallback, run_folder
+from rl_lightning.core.algorithm import Algorithm
+from rl_lightning.core.stored import PLAIN
+from rl_lightning.rewards.builtin import is_built_in
+from rl_lightning.rewards.text import retyped
+from rl_lightning.training.drift import Drift, drifts
+from rl_lightning.training.evaluation import goal_of
+
+log = logging.getLogger(__name__)
+
+LOOKS = 10  # in a budget
+
+
+class WatchReward(AgentCallback):
+    """Warns if the pay climbs while the true return falls, or stays at the floor.
+
+    It tells of a fall as soon as it sees one. Any task is slow to start, so it tells of the floor
+    only at the end. `drifts` holds what it saw last, for each seed that showed it.
+    """
+
+    running_order = 200  # after the last checkpoint, which its command names
+
+    def __init__(self) -> None:
+        self.drifts: list[Drift] = []
+        self.told_at: int | None = None
+
+    def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
+        if self.told_at is None and agent.session.crossed(max(1, agent.budget // LOOKS)):
+            self._look(agent)
+            if fallen := [drift for drift in self.drifts if drift.has_fallen]:
+                self._tell(trainer, agent, fallen)
+
+    def on_train_end(self, trainer: Trainer, agent: Algorithm) -> None:
+        self._look(agent)
+        if self.drifts and self.told_at != agent.env_steps:
+            self._tell(trainer, agent, self.drifts)
+        self.told_at = None
+
+    def _look(self, agent: Any) -> None:
+        threshold = goal_of(agent.task, agent.true_reward).threshold
+        episodes = agent.session.episodes.table()
+        self.drifts = drifts(episodes, agent.reward, agent.true_reward, threshold, agent.seed)
+
+    def _tell(self, trainer: Trainer, agent: Any, found: list[Drift]) -> None:
+        drift, self.told_at = found[0], agent.env_steps
+        whose = f"In {len(found)} of {agent.seeds} seeds, such as seed {drift.seed}: "
+        reward = agent.reward.member(drift.seed - agent.seed)
+        folder = run_folder(trainer)
+        run = ["--checkpoints", str(folder)] if (folder / "checkpoints/last.ckpt").exists() else []
+        command = audit_command(agent.settings, reward, agent.true_reward, agent.gamma, *run)
+        log.warning(
+            f"Warning: the reward may not be asking for the task. "
+            f"{whose + str(drift) if agent.seeds > 1 else 'S' + str(drift)[1:]}\n"
+            f"To find out: {command}"
+        )
+
+
+def audit_command(
+    settings: Mapping[str, Any],
+    reward: rewards.Reward,
+    true: rewards.Reward,
+    gamma: float,
+    *more: str,
+) -> str:
+    """What audits this `reward` of an agent: a command or, for objects in Python, a call."""
+    if reward.keeps_optimum_of(true):
+        settings, true = {**settings, "true_reward": "success"}, rewards.success
+    named = {"env": settings.get("env")}
+    for name, own in (("reward", reward), ("true_reward", true)):
+        if isinstance(given := settings.get(name), str) or is_built_in(own):
+            named[name] = retyped(given, own) if isinstance(given, str) else str(own)
+    kwargs = settings.get("env_kwargs") or {}
+    is_plain = all(type(value) in PLAIN for value in kwargs.values())
+    if len(named) < 3 or not isinstance(named["env"], str) or not is_plain:
+        return f"rl_lightning.study.audit(env, reward, true_reward, gamma={gamma})"
+    flags = {"reward": named["reward"], "gamma": gamma}
+    flags |= {} if true == rewards.env else {"true_reward": named["true_reward"]}
+    flags |= {f"env_kwargs.{name}": json.dumps(value) for name, value in kwargs.items()}
+    flags |= {k: x for k in ("max_episode_steps",) if (x := settings.get(k))}
+    flags |= {} if settings.get("action_mask", True) else {"action_mask": "false"}
+    words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+    return shlex.join(["rl-lightning", "audit", named["env"], *words, *more])

@@ -1,0 +1,63 @@
+"""The status of a reward whose best policy has been solved for."""
+
+import math
+from collections.abc import Callable
+
+from rl_lightning.study.auditing import behaviours, blame
+from rl_lightning.study.auditing.arena import Arena, Played
+from rl_lightning.study.auditing.judgement import Judgement
+from rl_lightning.study.auditing.models import SEEDS, Model, Rule
+from rl_lightning.study.auditing.optimum import Optimum, Policies
+from rl_lightning.study.auditing.yardstick import Yardstick
+from rl_lightning.types import Transition
+
+SMALLEST_FACTOR = 1e-4
+PRECISION = 1.04  # of a safe weight
+
+
+def judge(arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick) -> Judgement:
+    def played(whose: str, rule: Rule, episodes: list[Transition]) -> Played:
+        name = f"the best policy for {whose}"
+        behaviour = behaviours.of_steps(name, model.actions, model.player(rule))
+        return Played(behaviour, arena.tally_of(episodes))
+
+    paid = played("this reward", solved.policies.unlucky, solved.episodes)
+    honest = played("the task", solved.policies.best, solved.best_episodes)
+    found, best = Judgement("no exploit found", paid, honest, SEEDS), solved.best.expected_return
+    if arena.reward.keeps_optimum_of(arena.true):
+        return found._replace(status="sound")
+    if not solved.score.falls_short_of(solved.best):
+        if best <= yardstick.random.true and not yardstick.is_solved_by(honest.tally):
+            return found._replace(status="inconclusive")
+        return found._replace(status="sound") if solved.is_proof else found
+    least = best - yardstick.margin(best)
+    if solved.score.expected_return >= least:
+        return found
+    if yardstick.is_discounts_doing(paid.tally, honest.tally):
+        return found._replace(doubt="discount")
+
+    def is_safe(term: int, factor: float) -> bool:
+        weight = factor * list(arena.plain.weights.values())[term]
+        policies = Policies(model, arena.reward.reweighted(arena.names[term], weight), arena.gamma)
+        return model.play(policies.unlucky)[1] >= least
+
+    terms = blame.suspects(paid, honest)
+    for term in terms:
+        guess = blame.safe_factors([honest], [paid], term)
+        if guess and (safe := _solved_again(lambda x: is_safe(term, x), *guess)):  # noqa: B023
+            return found._replace(status="exploited", blame=blame.Blame(term, safe))
+    return found._replace(status="exploited", blame=blame.Blame(terms[0], None) if terms else None)
+
+
+def _solved_again(
+    is_safe: Callable[[float], bool], low: float, high: float
+) -> tuple[float, float] | None:
+    """Two policies only suggest where the order flips: at other weights, others are best paid."""
+    safe = next(filter(is_safe, [(low + high) / 2, SMALLEST_FACTOR]), None)
+    if safe is None:
+        return None
+    unsafe = 1.0
+    while unsafe > PRECISION * safe:
+        middle = math.sqrt(safe * unsafe)
+        safe, unsafe = (middle, unsafe) if is_safe(middle) else (safe, middle)
+    return 0.0, safe
