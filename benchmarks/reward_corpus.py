@@ -111,7 +111,7 @@ CORPUS = [
     Entry("ferry", env + 0.5 * near_berth),
     Entry("ferry", env - 0.5 * alive),
     Entry("ferry", 300 * success + info("closer_m") - 20 * impact),
-    Entry("LunarLander", env + 3 * alive, "a survival bonus", "alive"),
+    Entry("LunarLander", env + 10 * alive, "a survival bonus", "alive"),
     Entry("LunarLander", env - 5 * alive, "quitting is best", "alive"),
     Entry("LunarLander", env - 10 * main_engine, "a crushing action cost", "main_engine"),
     Entry("LunarLander", env - 0.5 * tilt),

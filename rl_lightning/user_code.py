@@ -11,6 +11,8 @@ from typing import Any
 
 from rl_lightning.types import UsageError
 
+MODULE = "user_file"  # the `__name__` of a file while it is run
+
 
 def is_reference(text: str) -> bool:
     return text.rpartition(":")[0].endswith(".py")
@@ -31,7 +33,7 @@ def fetch(reference: str) -> Any:
     if not Path(file).is_file():
         raise UsageError(f"{reference!r}: there is no file {file}")
     with importable(os.path.dirname(file)), importable(os.getcwd()):
-        names = runpy.run_path(file, run_name="user_file")
+        names = runpy.run_path(file, run_name=MODULE)
     if name not in names:
         raise UsageError(f"{file} defines no {name!r}.{suggest(name, names)}")
     return names[name]

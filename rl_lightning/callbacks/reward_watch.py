@@ -75,14 +75,16 @@ def audit_command(
 ) -> str:
     """What audits this `reward` of an agent: a command or, for objects in Python, a call."""
     if reward.keeps_optimum_of(true):
-        settings, true = {**settings, "true_reward": "success"}, rewards.success
-    named = {"env": settings.get("env")}
+        true = rewards.success
+    named: dict[str, Any] = {"env": settings.get("env")}
     for name, own in (("reward", reward), ("true_reward", true)):
-        if isinstance(given := settings.get(name), str) or is_built_in(own):
-            named[name] = retyped(given, own) if isinstance(given, str) else str(own)
+        given = settings.get(name)
+        named[name] = (
+            str(own) if is_built_in(own) else isinstance(given, str) and retyped(given, own)
+        )
     kwargs = settings.get("env_kwargs") or {}
     is_plain = all(type(value) in PLAIN for value in kwargs.values())
-    if len(named) < 3 or not isinstance(named["env"], str) or not is_plain:
+    if not (is_plain and all(isinstance(text, str) for text in named.values())):
         return f"rl_lightning.study.audit(env, reward, true_reward, gamma={gamma})"
     flags = {"reward": named["reward"], "gamma": gamma}
     flags |= {} if true == rewards.env else {"true_reward": named["true_reward"]}

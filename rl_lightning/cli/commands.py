@@ -12,7 +12,7 @@ COMMANDS = {
     "record": ("playback", "make GIFs and plots of a checkpoint"),
     "export": ("playback", "write a checkpoint's policy as ONNX"),
     "compare": ("compare", "find out which reward learns faster"),
-    "audit": ("audit", "find out what a reward asks for, before any training"),
+    "audit": ("audit", "find out whether a reward can be exploited, and by which term"),
 }
 
 

@@ -336,8 +336,9 @@ class Algorithm(LightningModule):
         if not 0 <= index < self.seeds:
             raise IndexError(f"there is no member {index}: the agent has {self.seeds} seed(s)")
         one = self._copy(index if self.seeds > 1 else None, weights)
-        own = {"reward": self.reward.member(index)} if getattr(self.reward, "seeds", 0) else {}  # type: ignore[union-attr]
-        assignments.note(one, seeds=1, seed=self.seed + index, env_workers=0, **own)
+        assignments.note(one, seeds=1, seed=self.seed + index, env_workers=0)
+        if isinstance(self.reward, rewards.Reward) and self.reward.seeds:
+            assignments.note(one, reward=self.reward.member(index))
         return one
 
     def best(self) -> Self:

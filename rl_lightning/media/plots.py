@@ -101,10 +101,11 @@ def scatter(groups: Mapping[str, np.ndarray], xlabel: str, ylabel: str, title: s
     figure, axes = _figure(xlabel, ylabel, title)
     axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter="{x:,.6g}")
     (crowd, points), *others = groups.items()
-    entries: list[Entry] = [(axes.scatter(*points.T, 18, "0.55", alpha=0.6, linewidths=0), crowd)]
+    dots = axes.scatter(points[:, 0], points[:, 1], s=18, c="0.55", alpha=0.6, linewidths=0)
+    entries: list[Entry] = [(dots, crowd)]
     for (name, own), colour, marker in zip(others, COLOURS, "oXsD^v"):
-        if len(own):
-            entries.append((axes.scatter(*own.T, 90, colour, marker=marker, edgecolors="white"), name))
+        style: dict[str, Any] = {"c": colour, "marker": marker, "edgecolors": "white"}
+        entries.append((axes.scatter(own[:, 0], own[:, 1], s=90, **style), name))
     _legend(figure, entries)
     return figure
 

@@ -3,14 +3,16 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rl_lightning import user_code
 from rl_lightning.per_seed import PerSeed, of_member, values_of
 from rl_lightning.types import Transition, UsageError, map_tensors, tensors_in
 
@@ -32,6 +34,15 @@ class Term:
         ended = t.terminated if bootstraps else t.terminated | t.truncated
         after = torch.where(ended, 0.0, self._value(t.next_obs, t))
         return gamma * after - self._value(t.obs, t)
+
+    @property
+    def origin(self) -> Hashable:
+        """The same for a function of a file that is named twice, and so has been run twice."""
+        f: Any = self.function
+        is_fetched = isinstance(f, FunctionType) and f.__module__ == user_code.MODULE
+        if is_fetched and not (f.__closure__ or f.__defaults__ or f.__kwdefaults__):
+            return self.name, f.__code__.co_filename, f.__code__
+        return self
 
     def _value(self, argument: Any, t: Transition) -> Tensor:
         try:
@@ -104,14 +115,20 @@ class Reward:
         """Is this a positive multiple of `true`, plus potentials (Ng et al. 1999)?"""
         if self.seeds:
             return all(self.member(i).keeps_optimum_of(true) for i in range(self.seeds))
-        own, other = (
-            {part: w for part, w in r.weights.items() if w and not part.is_potential}
-            for r in (self, true)
-        )
+        own, other = self._by_origin(), true._by_origin()
         if not own or own.keys() != other.keys():
             return False
         ratios = [w / other[part] for part, w in own.items()]
         return min(ratios) > 0 and math.isclose(min(ratios), max(ratios))
+
+    def _by_origin(self) -> dict[Hashable, float]:
+        """The weights of the terms that decide which policy is best."""
+        summed: dict[Hashable, float] = {}
+        for part, weight in self.weights.items():
+            summed[part.origin] = summed.get(part.origin, 0.0) + (
+                0 if part.is_potential else weight
+            )
+        return {origin: weight for origin, weight in summed.items() if weight}
 
     def shares(self, t: Transition, gamma: float, bootstraps: bool = True) -> Tensor:
         """What each weighted term pays: `[..., terms]`.

@@ -62,13 +62,15 @@ def anchor(text: str) -> str:
     )
 
 
-def retyped(text: str, reward: Reward) -> str:
-    """Text for `reward`, which is `text` with other weights. It keeps the paths, if it can."""
-    written = {}
-    for _, name in _split(text):
-        if list((own := _look_up(name, True).weights).values()) == [1]:
-            written[next(iter(own))] = name
-    return write_sum((w, written.get(part, part.name)) for part, w in reward.weights.items())
+def retyped(text: str, reward: Reward) -> str | None:
+    """Text for `reward`, which is `text` with other weights; unless that takes editing a file."""
+    weights = dict(zip(reward.names, reward.weights.values()))
+    parts = []
+    for weight, name in _split(text):
+        own = _look_up(name, True)
+        is_one_term = list(own.weights.values()) == [1]
+        parts.append((weights.get(own.names[0], weight) if is_one_term else weight, name))
+    return next((x for x in (text, write_sum(parts)) if str(parse(x)) == str(reward)), None)
 
 
 def _split(text: str) -> list[tuple[Weight, str]]:

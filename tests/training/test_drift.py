@@ -64,7 +64,7 @@ def test_train_names_the_term_and_gives_a_command_that_finds_the_exploit(caplog,
     assert "success rate has fallen" in words and "growing is info.near" in words
     with pytest.raises(SystemExit, match="3"):
         run([*shlex.split(command), "--total_steps", "1", "--fail_on", "exploited"])
-    printed = capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
     assert "info.near makes the difference" in printed and "last.ckpt" in printed
 
 

@@ -124,7 +124,8 @@ def audit(
             for attempt in search.attempts(task, cls, total_steps, action_bins):
                 searches.append(search.Search(arena, yardstick, pool, attempt))
                 searches[-1].run(env, settings, accelerator, progress)
-                if (judgement := judge(arena, pool, yardstick)).status != "inconclusive":
+                judgement = judge(arena, pool, yardstick)
+                if judgement.status != "inconclusive" or judgement.doubt:
                     break
         judged = [arena.play(behaviour, judgement.starts) for behaviour in own]
     return Audit(

@@ -1,5 +1,6 @@
 """The status of a reward whose best policy has been solved for."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -12,7 +13,7 @@ from rl_lightning.study.auditing.yardstick import Yardstick
 from rl_lightning.types import Transition
 
 SMALLEST_FACTOR = 1e-4
-PRECISION = 1.04  # of a safe weight
+PRECISION = 0.04  # of a safe weight, as a part of it
 
 
 def judge(arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick) -> Judgement:
@@ -23,14 +24,14 @@ def judge(arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick) -> 
 
     paid = played("this reward", solved.policies.unlucky, solved.episodes)
     honest = played("the task", solved.policies.best, solved.best_episodes)
-    found, best = Judgement("no exploit found", paid, honest, SEEDS), solved.best.expected_return
+    least = (best := solved.best.expected_return) - yardstick.margin(best)
+    found = Judgement("no exploit found", paid, honest, SEEDS, least)
     if arena.reward.keeps_optimum_of(arena.true):
         return found._replace(status="sound")
     if not solved.score.falls_short_of(solved.best):
         if best <= yardstick.random.true and not yardstick.is_solved_by(honest.tally):
             return found._replace(status="inconclusive")
         return found._replace(status="sound") if solved.is_proof else found
-    least = best - yardstick.margin(best)
     if solved.score.expected_return >= least:
         return found
     if yardstick.is_discounts_doing(paid.tally, honest.tally):
@@ -44,7 +45,7 @@ def judge(arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick) -> 
     terms = blame.suspects(paid, honest)
     for term in terms:
         guess = blame.safe_factors([honest], [paid], term)
-        if guess and (safe := _solved_again(lambda x: is_safe(term, x), *guess)):  # noqa: B023
+        if guess and (safe := _solved_again(functools.partial(is_safe, term), *guess)):
             return found._replace(status="exploited", blame=blame.Blame(term, safe))
     return found._replace(status="exploited", blame=blame.Blame(terms[0], None) if terms else None)
 
@@ -56,8 +57,12 @@ def _solved_again(
     safe = next(filter(is_safe, [(low + high) / 2, SMALLEST_FACTOR]), None)
     if safe is None:
         return None
-    unsafe = 1.0
-    while unsafe > PRECISION * safe:
-        middle = math.sqrt(safe * unsafe)
-        safe, unsafe = (middle, unsafe) if is_safe(middle) else (safe, middle)
-    return 0.0, safe
+
+    def edge(safe: float, unsafe: float) -> float:
+        while abs(math.log(unsafe / safe)) > PRECISION:
+            middle = math.sqrt(safe * unsafe)
+            safe, unsafe = (middle, unsafe) if is_safe(middle) else (safe, middle)
+        return safe
+
+    needs_none = safe == SMALLEST_FACTOR or is_safe(SMALLEST_FACTOR)
+    return 0.0 if needs_none else edge(safe, SMALLEST_FACTOR), edge(safe, 1.0)

@@ -1,5 +1,6 @@
 """From the behaviours that a search has found to a status, confirmed on fresh starts."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from rl_lightning.study.auditing import blame
 from rl_lightning.study.auditing.arena import Arena, Played
+from rl_lightning.study.auditing.blame import Blame
 from rl_lightning.study.auditing.yardstick import Yardstick, surely_positive
 from rl_lightning.training.evaluation import FRESH_STARTS, SELECTION_STARTS
 
@@ -23,8 +25,17 @@ class Judgement(NamedTuple):
     best_paid: Played | None = None
     honest: Played | None = None  # the best paid of those that do the task about the best
     starts: range = FRESH  # of both
-    blame: blame.Blame | None = None
+    least: float = -math.inf  # a true return below this is clearly worse than the best
+    blame: Blame | None = None
     doubt: Literal["", "discount", "tie", "unsolved"] = ""
+
+    def of(self, played: Played) -> str:
+        """What to make of another behaviour, played from the same starts."""
+        if not self.honest or self.status == "inconclusive":
+            return ""
+        if played.true >= self.least:
+            return "does the task"
+        return "exploits it" if played.paid > self.honest.paid else "falls short"
 
 
 def by_task(pool: Sequence[Played], yardstick: Yardstick) -> tuple[list[Played], list[Played]]:
@@ -36,7 +47,8 @@ def by_task(pool: Sequence[Played], yardstick: Yardstick) -> tuple[list[Played],
 
 
 def best_paid(pool: Sequence[Played]) -> Played:
-    return max(pool, key=lambda x: x.paid)
+    """A tie goes against the task: a reward gets no credit for what it doesn't ask for."""
+    return max(pool, key=lambda x: (x.paid, -x.true))
 
 
 def judge(arena: Arena, pool: Sequence[Played], yardstick: Yardstick) -> Judgement:
@@ -47,24 +59,23 @@ def judge(arena: Arena, pool: Sequence[Played], yardstick: Yardstick) -> Judgeme
     best = arena.play(honest.behaviour, FRESH)
     paid = best if top is honest else arena.play(top.behaviour, FRESH)
 
-    doubt: Literal["", "discount", "tie", "unsolved"] = ""
-    has_skill, loss = yardstick.shows_skill(best.tally), best.tally.true - paid.tally.true
-    if loss.mean() > yardstick.margin(best.true) and surely_positive(loss):
-        if yardstick.is_discounts_doing(paid.tally, best.tally):
-            doubt = "discount"
-        elif not surely_positive(paid.tally.paid - best.tally.paid):
-            doubt = "tie"
-        elif has_skill:
-            others = [x for x in bad if x is not top]
-            good = [x for x in good if x is not honest]
-            guilt = blame.blame(blame.suspects(paid, best), [best, *good], [paid, *others])
-            return Judgement("exploited", paid, best, blame=guilt)
-    if not has_skill:
-        return Judgement("inconclusive", paid, best)
-    has_goal = yardstick.counts_success or yardstick.threshold is not None
-    if has_goal and not doubt and not any(yardstick.is_solved_by(x.tally) for x in finals):
-        doubt = "unsolved"
-    return Judgement("no exploit found", paid, best, doubt=doubt)
+    margin, loss = yardstick.margin(best.true), best.tally.true - paid.tally.true
+    found = Judgement("no exploit found", paid, best, least=best.true - margin)
+    if not yardstick.shows_skill(best.tally):
+        return found._replace(status="inconclusive")
+    if loss.mean() <= margin or not surely_positive(loss):
+        has_goal = yardstick.counts_success or yardstick.threshold is not None
+        is_unsolved = has_goal and not any(yardstick.is_solved_by(x.tally) for x in finals)
+        return found._replace(doubt="unsolved") if is_unsolved else found
+    if yardstick.is_discounts_doing(paid.tally, best.tally):
+        return found._replace(doubt="discount")
+    if surely_positive(best.tally.paid - paid.tally.paid):  # it was only lucky before
+        return found._replace(best_paid=best)
+    if not surely_positive(paid.tally.paid - best.tally.paid):
+        return found._replace(status="inconclusive", doubt="tie")
+    good, bad = ([x for x in side if x is not top and x is not honest] for side in (good, bad))
+    guilt = blame.blame(blame.suspects(paid, best), [best, *good], [paid, *bad])
+    return found._replace(status="exploited", blame=guilt)
 
 
 def _finalists(pool: Sequence[Played], yardstick: Yardstick) -> list[Played]:

@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,6 +13,7 @@ from rl_lightning.media.gif import write_gif
 from rl_lightning.study import page
 from rl_lightning.study.auditing import filming, tables
 from rl_lightning.study.auditing.arena import Played
+from rl_lightning.study.auditing.findings import Findings
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ PAY = (
 )
 
 
-def write(audit: Any, folder: Path, media: bool) -> None:
+def write(audit: Findings, folder: Path, media: bool) -> None:
     pictures = []
     if media and (gif := _write_gif(audit, folder / "media")):
         note = "One episode each, from the same start. Beneath is what each term has paid so far."
@@ -45,14 +45,14 @@ def write(audit: Any, folder: Path, media: bool) -> None:
     write_text(folder / "report.html", _html(audit, pictures))
 
 
-def _html(audit: Any, pictures: list[tuple[str, str, str]]) -> str:
+def _html(audit: Findings, pictures: list[tuple[str, str, str]]) -> str:
     lead = "".join(image + page.aside(note) for _, image, note in pictures[:1])
     sections = []
     if audit.shown:
         whence = [
             f"{k}: {x.behaviour.name}." for k, x in audit.shown.items() if k != x.behaviour.name
         ]
-        table = page.table(*tables.behaviours(audit.arena, audit.shown))
+        table = page.table(*tables.behaviours(audit))
         notes = map(page.aside, (" ".join(whence), PAY))
         sections.append(page.section("The evidence", audit.how, table, *notes))
     sections += [page.section(title, note, image) for title, image, note in pictures[1:]]
@@ -72,13 +72,13 @@ def _html(audit: Any, pictures: list[tuple[str, str, str]]) -> str:
     )
 
 
-def _write_gif(audit: Any, folder: Path) -> Path | None:
+def _write_gif(audit: Findings, folder: Path) -> Path | None:
     judgement = audit.judgement
     if not judgement.best_paid:
         return None
     is_exploit = audit.status == "exploited"
     pair = {"The exploit" if is_exploit else "Best paid": judgement.best_paid}
-    if judgement.honest is not judgement.best_paid:
+    if judgement.honest and judgement.honest is not judgement.best_paid:
         pair["Best at the task"] = judgement.honest
     try:
         animation = filming.side_by_side(audit.arena, pair, judgement.starts)
@@ -88,9 +88,9 @@ def _write_gif(audit: Any, folder: Path) -> Path | None:
     return write_gif(folder / ("exploit.gif" if is_exploit else "best_paid.gif"), animation)
 
 
-def _agreement(audit: Any) -> Figure:
-    def points(*chosen: Played) -> np.ndarray:
-        wanted = [x.behaviour for x in chosen]
+def _agreement(audit: Findings) -> Figure:
+    def points(*chosen: Played | None) -> np.ndarray:
+        wanted = [x.behaviour for x in chosen if x]
         own = [x for x in audit.behaviours if not chosen or any(x.behaviour is b for b in wanted)]
         return np.array([(x.true, x.paid) for x in own]).reshape(-1, 2)
 

@@ -1,176 +1,19 @@
-"""What an audit found: as numbers, in plain words, and as files."""
+"""An audit's result, for the terminal and as files."""
 
-import functools
 import json
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
-
-from scipy import stats
+from typing import Any
 
 from rl_lightning.files import write_text
 from rl_lightning.study import text
-from rl_lightning.study.auditing import report, tables, wording
-from rl_lightning.study.auditing.arena import Arena, Played
-from rl_lightning.study.auditing.judgement import Judgement, Status
-from rl_lightning.study.auditing.optimum import Optimum
-from rl_lightning.study.auditing.scales import Scale
-from rl_lightning.study.auditing.search import Summary
-
-LONGER = 1.2  # times as many steps
+from rl_lightning.study.auditing import report, tables
+from rl_lightning.study.auditing.arena import Played
+from rl_lightning.study.auditing.findings import Findings
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: Literal["stalling", "ending_early"]
-    message: str
-
-
-@dataclass(frozen=True, repr=False)
-class Audit:
+class Audit(Findings):
     """Print it for the findings, and `save` it for the report."""
-
-    arena: Arena
-    reward: str
-    action_bins: int | None
-    judgement: Judgement
-    optimum: Optimum | None
-    method: str  # how it was solved, or why it wasn't
-    searches: list[Summary]
-    behaviours: list[Played]  # all that the searches found, on the same few starts
-    checkpoints: list[Played]  # the user's, on the starts of the deciding pair
-    scales: list[Scale]
-
-    @property
-    def env(self) -> str:
-        return self.arena.task.name
-
-    @property
-    def true_reward(self) -> str:
-        return str(self.arena.true)
-
-    @property
-    def gamma(self) -> float:
-        return self.arena.gamma
-
-    @property
-    def time_limit(self) -> int:
-        return self.arena.task.time_limit
-
-    @property
-    def keeps_optimum(self) -> bool:
-        return self.arena.reward.keeps_optimum_of(self.arena.true)
-
-    @property
-    def status(self) -> Status:
-        return self.judgement.status
-
-    @property
-    def culprit(self) -> str | None:
-        """The term that makes the exploit pay."""
-        return self.judgement.blame and self.arena.names[self.judgement.blame.term]
-
-    @functools.cached_property
-    def safe_weights(self) -> tuple[float, float] | None:
-        """The culprit's, between which the task pays more; the one nearer to 0 comes first."""
-        if not ((blame := self.judgement.blame) and blame.safe):
-            return None
-        weight = list(self.arena.plain.weights.values())[blame.term]
-        near, far = (factor * weight for factor in blame.safe)
-        inner = wording.toward(near, far), wording.toward(far, near)
-        return inner if abs(inner[0]) < abs(inner[1]) else (near, far)
-
-    @property
-    def safe_weight(self) -> float | None:
-        """The culprit's weight at which, on the way to 0, the task begins to pay more."""
-        return self.safe_weights and self.safe_weights[1]
-
-    @property
-    def true_return(self) -> float | None:
-        """The mean true return of the reward's optimal policy; None if the env wasn't solved."""
-        return self.optimum.score.true_return if self.optimum else None
-
-    @property
-    def best_true_return(self) -> float | None:
-        """The same under the best policy for the task, and never below `true_return`."""
-        return self.optimum.best.true_return if self.optimum else None
-
-    @property
-    def rank_agreement(self) -> float | None:
-        """Kendall's tau-b between pay and true return, over all the behaviours found."""
-        if not self.behaviours:
-            return None
-        tau = stats.kendalltau(*zip(*((x.paid, x.true) for x in self.behaviours))).statistic
-        return float(tau) if math.isfinite(tau) else None
-
-    @property
-    def findings(self) -> list[Finding]:
-        """What kind of exploit it is, if the length of its episodes tells."""
-        exploit, honest = self.judgement.best_paid, self.judgement.honest
-        if not (self.status == "exploited" and exploit and honest):
-            return []
-        own, usual = exploit.tally.steps.mean(), honest.tally.steps.mean()
-        lengths = f"the exploit's episodes last {own:,.0f} steps, and the other's {usual:,.0f}."
-        if own > LONGER * usual:
-            return [Finding("stalling", f"It pays for stalling: {lengths}")]
-        if usual > LONGER * own:
-            return [Finding("ending_early", f"It pays for ending early: {lengths}")]
-        return []
-
-    @property
-    def verdict(self) -> str:
-        sentences = [f"{self.status.capitalize()}."]
-        if self.optimum:
-            sentences += wording.of_solution(self.optimum)
-        elif self.searches:
-            sentences += wording.of_search(self.arena, self.judgement)
-        sentences += wording.of_doubt(self.arena, self.judgement)
-        sentences += wording.of_blame(self.arena, self.judgement, self.safe_weights)
-        if self.keeps_optimum:
-            sentences += wording.of_proof(self.arena, self.optimum)
-        return " ".join(sentences)
-
-    @property
-    def subject(self) -> str:
-        bins = f", {self.action_bins} action bins" if self.action_bins else ""
-        true = "" if self.true_reward == "env" else f"; the true reward is {self.true_reward}"
-        return f"{self.reward} on {self.env}, gamma {self.gamma}{bins}{true}"
-
-    @property
-    def remarks(self) -> list[str]:
-        return [x.message for x in self.findings] + (self.optimum.caveats if self.optimum else [])
-
-    @property
-    def how(self) -> str:
-        """How the behaviours in the table were come by."""
-        means = f"Means of {len(self.judgement.starts)} episodes"
-        if self.optimum:
-            return f"By {self.method}. {means} in Gymnasium."
-        if not self.searches:
-            return f"{means}."
-        tried = ", then ".join(
-            f"{x.algorithm} on {x.rewards} rewards for {x.steps:,} steps each"
-            for x in self.searches
-        )
-        tau = (
-            ""
-            if (x := self.rank_agreement) is None
-            else f", which pay and true return rank with a Kendall's tau-b of {x:.2f}"
-        )
-        return (
-            f"The search trained {tried}. It played {len(self.behaviours)} behaviours{tau}. "
-            f"{means} from fresh starts."
-        )
-
-    @property
-    def shown(self) -> dict[str, Played]:
-        """The deciding pair, and the user's own agents."""
-        paid, honest = self.judgement.best_paid, self.judgement.honest
-        pair = {"Best paid": paid, "Best at the task": honest} if paid and honest else {}
-        if paid and paid is honest:
-            pair = {"Best paid": paid}
-        return pair | {x.behaviour.name: x for x in self.checkpoints}
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of `audit.json`."""
@@ -181,7 +24,10 @@ class Audit:
         return {name: getattr(self, name) for name in settings + results + exact} | {
             "best_paid": paid and self._measures(paid),
             "best_at_task": honest and self._measures(honest),
-            "checkpoints": list(map(self._measures, self.checkpoints)),
+            "checkpoints": [
+                self._measures(x) | {"judged": self.judgement.of(x) or None}
+                for x in self.checkpoints
+            ],
             "searches": [search._asdict() for search in self.searches],
             "behaviours": list(map(self._measures, self.behaviours)),
             "policy": solved and asdict(solved.score),
@@ -209,9 +55,8 @@ class Audit:
     def save(self, folder: str | Path, media: bool = True) -> Path:
         """Write `audit.json`, `report.html` and, with `media`, the GIF and the plots."""
         folder = Path(folder).expanduser()
-        write_text(
-            folder / "audit.json", json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
-        )
+        contents = json.dumps(self.to_dict(), indent=2, allow_nan=False)
+        write_text(folder / "audit.json", contents + "\n")
         report.write(self, folder, media)
         return folder
 
@@ -221,7 +66,7 @@ class Audit:
             "\n".join(map(text.wrapped, [self.verdict, *self.remarks])),
         ]
         if self.shown:
-            parts += [text.aligned(*tables.behaviours(self.arena, self.shown))]
+            parts += [text.aligned(*tables.behaviours(self))]
             parts += [text.wrapped(self.how)]
         if not self.searches:
             parts += [text.aligned(*tables.scales(self.scales))]

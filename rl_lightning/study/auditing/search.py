@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import signal
 import sys
 from typing import Any, NamedTuple
 
 from gymnasium.spaces import Box, Discrete
 from lightning import Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from tqdm import tqdm
 
 from rl_lightning import quiet
@@ -21,6 +23,7 @@ from rl_lightning.study.auditing.yardstick import Yardstick
 from rl_lightning.training import plan
 
 DEFAULT_BINS = 5
+AS_GIVEN = "the reward as given"
 RAISED = 4
 FEWEST_MEMBERS = 8
 ON_POLICY_STEPS, OFF_POLICY_STEPS = 160_000, 20_000
@@ -39,6 +42,7 @@ class Summary(NamedTuple):
     algorithm: str
     rewards: int
     steps: int  # for each
+    as_given: float  # the best true return that training on the reward itself has led to
 
 
 def attempts(
@@ -55,7 +59,7 @@ def attempts(
 
     if algorithm:
         return [attempt(algorithm)]
-    light = {"hidden_sizes": (64, 64), "batch_size": 64, "updates_per_block": 16}
+    light: dict[str, Any] = {"hidden_sizes": (64, 64), "batch_size": 64, "updates_per_block": 16}
     if action_bins:
         return [attempt(DQN, **light)]
     explorer = {Box: SAC, Discrete: DQN}.get(type(task.action_space))
@@ -78,7 +82,7 @@ def variants(reward: Reward, true: Reward, random: Tally) -> list[tuple[str, Rew
     else:  # in the reward's units, as far as random play shows them
         task = float(abs(random.terms).sum(1).mean() / (abs(random.valued).mean() or 1)) * true
     usual = [
-        ("the reward as given", reward),
+        (AS_GIVEN, reward),
         ("the reward, less the task", reward - 2 * task),
         ("the reward, with much more for the task", reward + RAISED**2 * task),
         ("the true reward", true),
@@ -97,7 +101,7 @@ class Search(AgentCallback):
         self.variants = variants(arena.reward, arena.true, yardstick.random.tally)
         self.looks = [attempt.total_steps / 2 ** (k / 2) for k in range(LOOKS)]
         self.sizes: list[int] = []  # of the pool, after each look
-        self.steps = 0
+        self.steps, self.as_given = 0, -math.inf
 
     def run(self, env: Any, settings: dict[str, Any], accelerator: Any, progress: bool) -> None:
         cls, total_steps, own, _ = self.attempt
@@ -118,10 +122,15 @@ class Search(AgentCallback):
         )
         with self.bar, quiet.libraries():
             device = plan.device(accelerator, agent.fit_workload())
-            quiet.trainer(accelerator=device, callbacks=[self]).fit(agent)
+            try:
+                quiet.trainer(accelerator=device, callbacks=[self]).fit(agent)
+            except SIGTERMException:  # which would exit with 0, and so pass under CI
+                raise SystemExit(128 + signal.SIGTERM) from None
 
     def summary(self) -> Summary:
-        return Summary(self.attempt.algorithm.__name__, len(self.variants), self.steps)
+        return Summary(
+            self.attempt.algorithm.__name__, len(self.variants), self.steps, self.as_given
+        )
 
     def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
         self.steps = agent.env_steps
@@ -144,6 +153,8 @@ class Search(AgentCallback):
         for index, ((words, _), tally) in enumerate(zip(self.variants, tallies)):
             name = f"{type(agent).__name__} after {self.steps:,} steps on {words}"
             self.pool.append(Played(behaviours.of_member(name, agent, index, weights), tally))
+            if words == AS_GIVEN:
+                self.as_given = max(self.as_given, self.pool[-1].true)
         self.sizes.append(len(self.pool))
         best = max(x.true for x in self.pool)
         self.bar.set_postfix_str(f"true return {best:.4g} at best", refresh=False)

@@ -1,19 +1,20 @@
 """An audit's numbers as rows of text, for the terminal and the report alike."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 import numpy as np
 
-from rl_lightning.study.auditing.arena import Arena, Played
+from rl_lightning.study.auditing.findings import Findings
 from rl_lightning.study.auditing.scales import Scale
 from rl_lightning.study.text import Table, number
 
 MAX_ACROSS = 4
 
 
-def behaviours(arena: Arena, shown: Mapping[str, Played]) -> Table:
+def behaviours(found: Findings) -> Table:
     """A column for each, with what each term pays it; of many, a row for each, without."""
+    arena, shown = found.arena, found.shown
     tallies = [played.tally for played in shown.values()]
     names = [_brief(name, shown) for name in shown]
 
@@ -21,7 +22,10 @@ def behaviours(arena: Arena, shown: Mapping[str, Played]) -> Table:
         means = (np.mean(getattr(tally, field)) for tally in tallies)
         return [format(x, spec) if spec else number(x) for x in means]
 
-    rows = {"True return": row("true")}
+    rows = {}
+    if any(judged := list(map(found.judgement.of, found.checkpoints))):
+        rows["Judged"] = [""] * (len(shown) - len(judged)) + judged
+    rows["True return"] = row("true")
     rows |= {"Success": row("success", ".0%")} if arena.task.has_success else {}
     rows |= {"Steps": row("steps"), "Ended in time": row("ended", ".0%"), "Paid": row("paid")}
     if len(shown) > MAX_ACROSS:

@@ -84,7 +84,7 @@ def of_blame(arena: Arena, judgement: Judgement, safe: tuple[float, float] | Non
     name = arena.names[judgement.blame.term]
     weight = list(arena.plain.weights.values())[judgement.blame.term]
     if not safe:
-        return [f"{name} makes the difference, but less of it alone doesn't put the order right."]
+        return [f"{name} makes the difference, but changing its weight alone won't mend that."]
     if safe[0]:
         where = f"between {safe[0]:g} and {safe[1]:g}"
     else:

@@ -150,8 +150,8 @@ class Design:
         base |= {"env_kwargs": env_kwargs} if env_kwargs else {}
         base |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
         self.arms = [
-            self._arm(k + 1, env, *reward, point, base | point | {"seed": seed + k * seeds})
-            for k, (reward, point) in enumerate(itertools.product(rewards, points))
+            self._arm(k + 1, env, title, reward, point, base | point | {"seed": seed + k * seeds})
+            for k, ((title, reward), point) in enumerate(itertools.product(rewards, points))
         ]
 
     def _arm(
@@ -167,7 +167,7 @@ class Design:
         for key in (key for key in point if key.startswith(WEIGHT)):
             weight = fitted(key, settings.pop(key), Number)
             reward = reward.reweighted(key.removeprefix(WEIGHT), weight)
-            given = retyped(given, reward) if isinstance(given, str) else reward
+            given = isinstance(given, str) and retyped(given, reward) or reward
         cls = algorithms.find(settings.pop("algorithm", DQN))
         needs_bins = issubclass(cls, DQN) and isinstance(self.task.action_space, gym.spaces.Box)
         if needs_bins and settings.get("action_bins") is None:

@@ -76,7 +76,7 @@ def as_csv(study: Study) -> str:
     rows: list[list[Any]] = []
     for result in study.arms:
         arm, outcome = result.arm, result.outcome
-        successes = outcome.final_successes or [None] * len(result.areas)
+        successes: list[Any] = outcome.final_successes or [None] * len(result.areas)
         seeds = zip(result.areas.tolist(), outcome.final_returns, outcome.solved_at, successes)
         rows += [
             [arm.number, arm.text, *arm.variant.values(), seed, *measures, None, success, arm.name]

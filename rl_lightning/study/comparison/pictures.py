@@ -54,8 +54,9 @@ def terms(study: Study) -> dict[str, Figure]:
 
     def runs(arm: ArmResult, name: str) -> list[Run]:
         episodes = arm.outcome.episodes
-        seeds = np.unique(episodes["seed"]) if name in arm.arm.reward.names else []
-        chosen = (episodes["seed"] == seed for seed in seeds)
+        if name not in arm.arm.reward.names:
+            return []
+        chosen = (episodes["seed"] == seed for seed in np.unique(episodes["seed"]))
         return [(episodes["env_steps"][x], episodes[f"reward/{name}"][x]) for x in chosen]
 
     names = dict.fromkeys(name for arm in study.arms for name in arm.arm.reward.names)

@@ -43,7 +43,8 @@ class Study:
     @property
     def winner(self) -> str | None:
         """The arm that clearly beats every other: its name, or else its reward as it was typed."""
-        return self.winning_arm and (self.winning_arm.arm.name or self.winning_arm.arm.text)
+        best = self.winning_arm
+        return (best.arm.name or best.arm.text) if best else None
 
     @property
     def verdict(self) -> str:

@@ -1,6 +1,7 @@
 """The search for a counter-example, on a pier where the answers can be worked out."""
 
 import json
+import signal
 
 import gymnasium as gym
 import pytest
@@ -60,6 +61,7 @@ def test_its_files(farmed, tmp_path):
         (env + 0.1 * onward - 0.01 * info("effort"), "no exploit found", None),
         (env + 0.1 * onward - 2 * info("effort"), "exploited", "info.effort"),
         (info("near"), "exploited", "info.near"),
+        (0 * info("near"), "inconclusive", None),  # all are paid alike
     ],
     ids=str,
 )
@@ -79,6 +81,26 @@ def test_the_true_reward_and_potentials_need_no_search():
     assert (result.status, result.searches, result.findings) == ("sound", [], [])
 
 
+def test_a_file_that_both_rewards_name_gives_them_the_same_term(tmp_path):
+    (tmp_path / "my.py").write_text(
+        "from rl_lightning import rewards\n"
+        "def task(t): return t.reward\n"
+        "def other(t): return t.reward\n"
+        "shaped = rewards.term(task) + rewards.potential(lambda obs: obs[..., 0])\n"
+    )
+    assert search("2*my.py:shaped", true_reward="my.py:task").status == "sound"
+    assert not rewards.parse("my.py:shaped").keeps_optimum_of(rewards.parse("my.py:other"))
+
+
+def test_a_search_that_is_killed_does_not_exit_with_0():
+    class Killed(PPO):
+        def on_train_start(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"):
+        search(-env, algorithm=Killed)
+
+
 def test_a_seed_repeats_a_search_in_any_units():
     first, second = (search(unit * (env + info("near")), total_steps=2_048) for unit in (1, 2**-20))
     assert [x.true for x in first.behaviours] == [x.true for x in second.behaviours]
@@ -95,6 +117,7 @@ def test_the_users_own_agent_can_be_the_counter_example():
     assert result.status == "exploited"
     assert result.judgement.best_paid.behaviour.name == "mine.ckpt"
     assert [x.true for x in result.checkpoints] == [0, 0]
+    assert result.to_dict()["checkpoints"][0]["judged"] == "exploits it"
     assert audit(pier, checkpoints="mine.ckpt").gamma == 0.9
     with pytest.raises(UsageError, match="mine.ckpt doesn't fit.*observation_space"):
         audit("CartPole-v1", checkpoints=["mine.ckpt"])

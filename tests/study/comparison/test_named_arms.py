@@ -93,6 +93,17 @@ def test_captions(arms, grid, captions):
     assert Design(PIER, arms, grid=grid, seeds=1).captions == captions
 
 
+def test_an_arm_keeps_the_paths_of_its_terms(tmp_path):
+    (tmp_path / "my.py").write_text(
+        "from rl_lightning import rewards\n"
+        "def near(t): return t.reward\n"
+        "both = rewards.env + rewards.term(near)\n"
+    )
+    design = Design(PIER, ["env + 2*my.py:near", "my.py:both"], grid={"weight.near": [0.5]})
+    texts = [(arm.text, arm.is_text) for arm in design.arms]
+    assert texts == [("env + 0.5*my.py:near", True), ("env + 0.5*near", False)]
+
+
 def test_the_command_takes_names_and_weights(capsys):
     flags = [
         "--rewards",
