@@ -14,11 +14,15 @@ from rl_lightning.types import NonFiniteError, StaleTraceError, UsageError, Writ
 @contextlib.contextmanager
 def tidy() -> Iterator[None]:
     """Exceptions from the user's own code pass through with their tracebacks."""
+    logger = logging.getLogger("rl_lightning")
+    logger.addHandler(handler := logging.StreamHandler())  # for tqdm to write past its bar
     try:
-        with quiet.libraries(), logging_redirect_tqdm([logging.getLogger("rl_lightning")]):
+        with quiet.libraries(), logging_redirect_tqdm([logger]):
             yield
     except (UsageError, NonFiniteError, StaleTraceError, WriteError) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         raise SystemExit(2 if isinstance(error, UsageError) else 1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+    finally:
+        logger.removeHandler(handler)

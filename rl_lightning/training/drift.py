@@ -16,6 +16,7 @@ WINDOWS, LATE = 10, 2  # the last two tenths of the steps are set beside each ea
 FEWEST_EPISODES = 5
 SURE = 3.0  # standard errors
 MUCH = 0.1  # of the range of the episodes' true returns
+FLOOR = 0.25  # of the same: exploring alone may succeed now and then
 
 Episodes = Mapping[str, np.ndarray]
 
@@ -42,9 +43,9 @@ class Drift(NamedTuple):
         if self.measure == "success" and self.has_fallen:
             task = f"its success rate has fallen from {before:.0%} to {now:.0%}"
         elif self.measure == "success":
-            task = f"its success rate has stayed at {now:.0%}"
+            task = f"its success rate has stayed low, at {now:.0%}"
         else:
-            change = f"fallen {span(self.true)}" if self.has_fallen else f"stayed at {now:.4g}"
+            change = f"fallen {span(self.true)}" if self.has_fallen else f"stayed low, at {now:.4g}"
             task = f"its true return has {change}"
         return (
             f"since step {self.since:,} the agent's pay has climbed {span(self.paid)} an episode, "
@@ -95,7 +96,7 @@ def _drift(
     better = [x for x in cheaper if true[x].mean() > now + much and _exceeds(true[x], true[late])]
     if better:
         early = max(better, key=lambda x: true[x].mean())
-    elif now <= min(low + much, true[cheaper[0]].mean() + much / 2):
+    elif now <= min(low + FLOOR * (high - low), true[earlier[-1]].mean() + much / 2):
         early = cheaper[0]
     else:
         return None

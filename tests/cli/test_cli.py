@@ -1,4 +1,5 @@
 import json
+import logging
 import runpy
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import torch
 import yaml
 from support import MellowDQN, gap
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tqdm import tqdm
 
 from rl_lightning import DQN, REINFORCE, files, load, main, recipes
+from rl_lightning.cli import console
 from rl_lightning.cli.commands import run
 from rl_lightning.core import formats
 
@@ -279,3 +282,9 @@ def test_what_a_recipe_tuned_for_its_own_reward_goes_with_that(capsys):
     run(["train", "dqn", "CartPole-v1", "--print_config"])
     assert yaml.safe_load(capsys.readouterr().out)["epsilon_steps"] == 3_000
     assert printed(capsys, recipe=recipes.DQN_CARTPOLE)["epsilon_steps"] == 500
+
+
+def test_a_warning_is_not_written_onto_the_progress_bar(capsys):
+    with console.tidy(), tqdm(total=1):
+        logging.getLogger("rl_lightning.any").warning("Mind this.")
+    assert "Mind this." in capsys.readouterr().err.splitlines()

@@ -43,8 +43,15 @@ def test_what_is_noticed(true, paid, has_fallen, unit):
 def test_the_floor_but_not_the_ceiling():
     episodes = episodes_of([0] * 4, [0, 3, 6, 9]) | {"return": np.full(200, -200.0)}
     (drift,) = drifts(episodes, env + bonus, env, -110, 0)
-    assert "true return has stayed at -200" in str(drift)
+    assert "true return has stayed low, at -200" in str(drift)
     assert not drifts(episodes, env + bonus, env, -200, 0)
+
+
+@pytest.mark.parametrize(("rates", "count"), [([0.1] * 4, 1), ([0, 0, 0.1, 0.2], 0)])
+def test_a_success_now_and_then_is_the_floor_unless_they_grow_commoner(rates, count):
+    success = np.diff(np.floor(np.cumsum(np.repeat(rates, 50))), prepend=0)
+    episodes = episodes_of([0, 3, 6, 9], [0, 3, 6, 9]) | {"success": success}
+    assert len(drifts(episodes, env, env, None, 0)) == count
 
 
 def test_a_potential_is_never_accused():
