@@ -105,6 +105,7 @@ def scatter(groups: Mapping[str, np.ndarray], xlabel: str, ylabel: str, title: s
     entries: list[Entry] = [(dots, crowd)]
     for (name, own), colour, marker in zip(others, COLOURS, "oXsD^v"):
         style: dict[str, Any] = {"c": colour, "marker": marker, "edgecolors": "white"}
+        style["zorder"] = 9 - len(entries)  # the earlier on top
         entries.append((axes.scatter(own[:, 0], own[:, 1], s=90, **style), name))
     _legend(figure, entries)
     return figure

@@ -57,8 +57,10 @@ def facts(values: Mapping[str, Any]) -> str:
     return f"<dl>{''.join(f'<div><dt>{k}</dt><dd>{x}</dd></div>' for k, x in given.items())}</dl>"
 
 
-def table(headings: list[str], rows: list[list[Cell]], keys: list[str] | None = None) -> str:
-    """Each cell carries its heading, which a narrow screen shows beside it."""
+def table(
+    headings: list[str], rows: list[list[Cell]], keys: list[str] | None = None, stacks: bool = True
+) -> str:
+    """Each cell carries its heading, which a narrow screen shows beside it if the table `stacks`."""
     body, headings = "", list(map(escape, headings))
     for key, ((name, _), *cells) in zip(keys or [""] * len(rows), rows):
         body += f'<tr><th scope="row">{key}{escape(name)}</th>'
@@ -69,7 +71,8 @@ def table(headings: list[str], rows: list[list[Cell]], keys: list[str] | None = 
             )
         body += "</tr>"
     head = "".join(f'<th data-heading="{heading}">{heading}</th>' for heading in headings)
-    return f'<table class="stacks"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    kind = "stacks" if stacks else "across"
+    return f'<table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 
 def picture(figure: Figure, alt: str, keep_legend: bool = False) -> str:

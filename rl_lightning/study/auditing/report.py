@@ -52,7 +52,8 @@ def _html(audit: Findings, pictures: list[tuple[str, str, str]]) -> str:
         whence = [
             f"{k}: {x.behaviour.name}." for k, x in audit.shown.items() if k != x.behaviour.name
         ]
-        table = page.table(*tables.behaviours(audit))
+        is_many = len(audit.shown) > tables.MAX_ACROSS
+        table = page.table(*tables.behaviours(audit), stacks=is_many)
         notes = map(page.aside, (" ".join(whence), PAY))
         sections.append(page.section("The evidence", audit.how, table, *notes))
     sections += [page.section(title, note, image) for title, image, note in pictures[1:]]

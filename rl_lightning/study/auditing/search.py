@@ -83,8 +83,8 @@ def variants(reward: Reward, true: Reward, random: Tally) -> list[tuple[str, Rew
         task = float(abs(random.terms).sum(1).mean() / (abs(random.valued).mean() or 1)) * true
     usual = [
         (AS_GIVEN, reward),
-        ("the reward, less the task", reward - 2 * task),
-        ("the reward, with much more for the task", reward + RAISED**2 * task),
+        ("the reward with the task counted against it", reward - 2 * task),
+        ("the reward with much more for the task", reward + RAISED**2 * task),
         ("the true reward", true),
     ]
     count = max(len(usual) + 1, FEWEST_MEMBERS - len(changed))

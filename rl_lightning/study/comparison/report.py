@@ -3,6 +3,7 @@
 from html import escape
 from pathlib import Path
 
+from rl_lightning import rewards
 from rl_lightning.media.plots import COLOURS
 from rl_lightning.study.comparison import pictures, tables
 from rl_lightning.study.comparison.measures import ArmResult
@@ -58,7 +59,7 @@ def _findings(study: Study, gif: Path | None) -> list[str]:
             table(*tables.arms(study.arms, study.design), keys=keys),
         ),
     ]
-    if success := pictures.success(study):
+    if study.design.true_reward != rewards.success and (success := pictures.success(study)):
         note = "How often the greedy policy succeeds, by the env's own flag."
         sections.append(
             section("Success", note, picture(success, "Success against env steps"), legend)
