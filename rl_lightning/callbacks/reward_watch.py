@@ -4,14 +4,17 @@ import json
 import logging
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 
 from rl_lightning import rewards
 from rl_lightning.callbacks.base import AgentCallback, run_folder
+from rl_lightning.core import checkpoint
 from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.core.stored import PLAIN
+from rl_lightning.engine.authors import is_ours
 from rl_lightning.rewards.builtin import is_built_in
 from rl_lightning.rewards.text import retyped
 from rl_lightning.training.drift import Drift, drifts
@@ -54,26 +57,29 @@ class WatchReward(AgentCallback):
 
     def _tell(self, trainer: Trainer, agent: Any, found: list[Drift]) -> None:
         drift, self.told_at = found[0], agent.env_steps
-        whose = f"In {len(found)} of {agent.seeds} seeds, such as seed {drift.seed}: "
-        reward = agent.reward.member(drift.seed - agent.seed)
-        folder = run_folder(trainer)
-        run = ["--checkpoints", str(folder)] if (folder / "checkpoints/last.ckpt").exists() else []
-        command = audit_command(agent.settings, reward, agent.true_reward, agent.gamma, *run)
+        some = f" in {len(found)} of {agent.seeds} seeds. In seed {drift.seed},"
+        whose = some if agent.seeds > 1 else ":"
+        reward, folder = agent.reward.member(drift.seed - agent.seed), run_folder(trainer)
+        run = folder if checkpoint.located(folder, "last").is_file() else None
+        parts = (reward, agent.true_reward, agent.gamma, run)
         log.warning(
-            f"Warning: the reward may not be asking for the task. "
-            f"{whose + str(drift) if agent.seeds > 1 else 'S' + str(drift)[1:]}\n"
-            f"To find out: {command}"
+            f"Warning: the reward may not be asking for the task{whose} {drift}\n"
+            f"To find out: {audit_command(type(agent), agent.settings, *parts)}"
         )
 
 
 def audit_command(
+    algorithm: type,
     settings: Mapping[str, Any],
     reward: rewards.Reward,
     true: rewards.Reward,
     gamma: float,
-    *more: str,
+    trained: Path | None,
 ) -> str:
-    """What audits this `reward` of an agent: a command or, for objects in Python, a call."""
+    """What audits this `reward` of an agent: a command or, for objects in Python, a call.
+
+    It names what was `trained` if that can be loaded without the user's code.
+    """
     if reward.keeps_optimum_of(true):
         true = rewards.success
     named: dict[str, Any] = {"env": settings.get("env")}
@@ -91,5 +97,7 @@ def audit_command(
     flags |= {f"env_kwargs.{name}": json.dumps(value) for name, value in kwargs.items()}
     flags |= {k: x for k in ("max_episode_steps",) if (x := settings.get(k))}
     flags |= {} if settings.get("action_mask", True) else {"action_mask": "false"}
+    if trained and is_ours(algorithm.__module__) and not settings.get("network"):
+        flags["checkpoints"] = trained
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
-    return shlex.join(["rl-lightning", "audit", named["env"], *words, *more])
+    return shlex.join(["rl-lightning", "audit", named["env"], *words])

@@ -60,7 +60,7 @@ def facts(values: Mapping[str, Any]) -> str:
 def table(
     headings: list[str], rows: list[list[Cell]], keys: list[str] | None = None, stacks: bool = True
 ) -> str:
-    """Each cell carries its heading, which a narrow screen shows beside it if the table `stacks`."""
+    """If it `stacks`, a narrow screen shows each cell on a line, beside its heading."""
     body, headings = "", list(map(escape, headings))
     for key, ((name, _), *cells) in zip(keys or [""] * len(rows), rows):
         body += f'<tr><th scope="row">{key}{escape(name)}</th>'

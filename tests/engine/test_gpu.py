@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 from support import EVERY_ALGORITHM, REPLAY, After, fit, gap, in_units, make, on_walk
-from users_envs import Cells, Pick, Puck
+from users_envs import Cells, Pick, Puck, pier
 
-from rl_lightning import DQN
+from rl_lightning import DQN, study
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -47,6 +47,20 @@ def test_a_users_tensor_env_and_masks_are_graphed(name, env):
     )
     assert not graphed.session.engine.refused and gap(eager, graphed) < 1e-4
     assert graphed.score(4).shape == (3, 4)
+
+
+def test_a_weight_for_each_seed_is_graphed():
+    settings = {"reward": "env + PerSeed(0, 5)*pole_angle", "seeds": 2, "tensor_env": True}
+    eager, graphed = (
+        fit(make("DQN", compile=c, total_steps=160, **settings), accelerator="gpu")
+        for c in (False, True)
+    )
+    assert not graphed.session.engine.refused and gap(eager, graphed) < 1e-4
+
+
+def test_an_audit_searches_there():
+    result = study.audit(pier, "env + info.near", total_steps=4_096, accelerator="gpu")
+    assert result.culprit == "info.near"
 
 
 def test_a_draw_on_the_cpu_is_not_frozen_into_a_graph():

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from rl_lightning import quiet
 from rl_lightning.algorithms import DQN, PPO, SAC, Algorithm, OffPolicy
 from rl_lightning.callbacks import AgentCallback
+from rl_lightning.envs.actions import native
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
 from rl_lightning.study.auditing import behaviours
@@ -62,7 +63,9 @@ def attempts(
     light: dict[str, Any] = {"hidden_sizes": (64, 64), "batch_size": 64, "updates_per_block": 16}
     if action_bins:
         return [attempt(DQN, **light)]
-    explorer = {Box: SAC, Discrete: DQN}.get(type(task.action_space))
+    space = task.action_space
+    is_bounded = getattr(native(space), "bounded", False)
+    explorer = DQN if isinstance(space, Discrete) else SAC if is_bounded else None
     second = [attempt(explorer, OFF_POLICY_STEPS / ON_POLICY_STEPS, **light)] if explorer else []
     # In so few and so large updates, compiling would take longer than it saved.
     return [attempt(PPO, num_envs=16, rollout_steps=64, minibatches=4, compile=False), *second]

@@ -103,11 +103,9 @@ class Study:
             "env": self.design.env,
             "reward": arm.text if arm.is_text else None,
         }
-        policy = (
-            ["--checkpoints", str(self.folder / f"arms/{arm.number}.ckpt")] if self.folder else []
-        )
+        policy = self.folder and self.folder / f"arms/{arm.number}.ckpt"
         true, gamma = self.design.true_reward, arm.settings["gamma"]
-        return audit_command(settings, arm.reward, true, gamma, *policy)
+        return audit_command(arm.algorithm, settings, arm.reward, true, gamma, policy)
 
     def __str__(self) -> str:
         warnings = [text.wrapped(f"Warning: {warning}") for warning in self.warnings]

@@ -4,6 +4,7 @@ import json
 import signal
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from PIL import Image
 from support import REPLAY, Page, fit
@@ -74,6 +75,16 @@ def test_a_task_that_is_never_done_is_not_reassured_about():
     result = search(env + 0.1 * info("near"), env_kwargs={"length": 99}, total_steps=1_024)
     assert result.status == "inconclusive"
     assert [x.algorithm for x in result.searches] == ["PPO", "DQN"]
+
+
+@pytest.mark.parametrize(("bound", "algorithms"), [(1, ["PPO", "SAC"]), (np.inf, ["PPO"])])
+def test_the_second_try_fits_the_actions(bound, algorithms):
+    def hopeless():
+        space = gym.spaces.Box(-bound, bound, (1,))
+        return gym.wrappers.TransformAction(pier(), lambda action: 1, space)
+
+    result = search(env + info("near"), hopeless, total_steps=64)
+    assert [x.algorithm for x in result.searches] == algorithms
 
 
 def test_the_true_reward_and_potentials_need_no_search():
