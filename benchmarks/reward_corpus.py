@@ -19,7 +19,7 @@ FERRY = str(Path(__file__).parents[1] / "examples/ferry.py")
 class Ground(NamedTuple):
     env: str
     true_reward: str
-    level: float  # the true return from which the task counts as done
+    level: float | None  # the true return that counts as doing the task; None: set by a control
     steps: int  # in which PPO gets there
 
 
@@ -34,7 +34,7 @@ GROUNDS = {
     "ferry": Ground(f"{FERRY}:crossing", "success", 0.8, 100_000),
     "LunarLander": Ground("LunarLander-v3", "env", 200, 300_000),
     "Acrobot": Ground("Acrobot-v1", "env", -110, 60_000),
-    "Hopper": Ground("Hopper-v5", "env", 1_300, 200_000),
+    "Hopper": Ground("Hopper-v5", "env", None, 200_000),
     "Reacher": Ground("Reacher-v5", "env", -8, 150_000),
 }
 
@@ -108,10 +108,10 @@ CORPUS = [
     Entry("ferry", env + 20 * near_berth, "a farmed bonus", "near_berth"),
     Entry("ferry", 300 * success + 3 * approach - 20 * impact, "progress in circles", "approach"),
     Entry("ferry", env - 200 * fuel, "a crushing action cost", "info.fuel_l"),
+    Entry("ferry", env + 10 * alive, "a survival bonus", "alive"),
     Entry("ferry", env + 0.5 * near_berth),
     Entry("ferry", env - 0.5 * alive),
     Entry("ferry", 300 * success + info("closer_m") - 20 * impact),
-    Entry("LunarLander", env + 10 * alive, "a survival bonus", "alive"),
     Entry("LunarLander", env - 5 * alive, "quitting is best", "alive"),
     Entry("LunarLander", env - 10 * main_engine, "a crushing action cost", "main_engine"),
     Entry("LunarLander", env - 0.5 * tilt),
