@@ -69,7 +69,7 @@ def of_doubt(arena: Arena, judgement: Judgement) -> list[str]:
         "": [],
         "discount": [
             f"The discount is the cause: with gamma {arena.gamma}, the true reward itself hardly "
-            "prefers the better policy."
+            "prefers the better policy. No term is to blame; raise gamma."
         ],
         "tie": ["The two are too close in pay to be told apart, so training may end at either."],
         "unsolved": ["Nothing that it found solves the task."],

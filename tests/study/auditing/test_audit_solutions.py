@@ -107,9 +107,24 @@ def test_the_solver_names_the_culprit_and_its_safe_weight(weight, status, safe, 
 
 def test_scales():
     alive = rewards.term(lambda t: torch.ones_like(t.reward))
-    own, bonus = quick("Pendulum-v1", 0 * rewards.env - 0.25 * alive, action_bins=2).scales
+    own, bonus = quick(LAKE, 0 * rewards.env - 0.25 * alive).scales
     assert (own.name, own.mean, own.deviation, own.share) == ("env", 0, 0, 0)
     assert (bonus.low, bonus.high, bonus.share) == (-0.25, -0.25, 1)
+
+
+def test_what_the_discount_does_is_blamed_on_no_term():
+    def twice(t):
+        return 2 * t.reward
+
+    def two_prizes():
+        env = gym.make(LAKE, desc=["GFSFFFFFFG"], is_slippery=False)
+        env.unwrapped.P[8][2] = [(1.0, 9, 2.0, True)]
+        return env
+
+    result = quick(two_prizes, twice, 0.5)
+    assert (result.true_return, result.best_true_return) == (1, 2)
+    assert (result.status, result.culprit) == ("no exploit found", None)
+    assert "The discount is the cause" in result.verdict
 
 
 def test_maps_include_the_potential():
