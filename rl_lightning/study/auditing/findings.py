@@ -119,8 +119,8 @@ class Findings:
             sentences += wording.of_solution(self.optimum)
         elif self.searches:
             sentences += wording.of_search(self.arena, self.judgement)
-        sentences += wording.of_doubt(self.arena, self.judgement)
         sentences += wording.of_blame(self.arena, self.judgement, self.safe_weights)
+        sentences += wording.of_doubt(self.arena, self.judgement)
         if self.keeps_optimum:
             sentences += wording.of_proof(self.arena, self.optimum)
         return " ".join(sentences)

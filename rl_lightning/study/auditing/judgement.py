@@ -63,10 +63,11 @@ def judge(arena: Arena, pool: Sequence[Played], yardstick: Yardstick) -> Judgeme
     found = Judgement("no exploit found", paid, best, least=best.true - margin)
     if not yardstick.shows_skill(best.tally):
         return found._replace(status="inconclusive")
+    has_goal = yardstick.counts_success or yardstick.threshold is not None
+    if has_goal and not any(yardstick.is_solved_by(x.tally) for x in finals):
+        found = found._replace(doubt="unsolved")
     if loss.mean() <= margin or not surely_positive(loss):
-        has_goal = yardstick.counts_success or yardstick.threshold is not None
-        is_unsolved = has_goal and not any(yardstick.is_solved_by(x.tally) for x in finals)
-        return found._replace(doubt="unsolved") if is_unsolved else found
+        return found
     if yardstick.is_discounts_doing(paid.tally, best.tally):
         return found._replace(doubt="discount")
     if surely_positive(best.tally.paid - paid.tally.paid):  # it was only lucky before

@@ -72,7 +72,10 @@ def of_doubt(arena: Arena, judgement: Judgement) -> list[str]:
             "prefers the better policy. No term is to blame; raise gamma."
         ],
         "tie": ["The two are too close in pay to be told apart, so training may end at either."],
-        "unsolved": ["Nothing that it found solves the task."],
+        "unsolved": [
+            "Nothing that the search found solves the task"
+            + (", so a safe weight may not be enough to learn it." if judgement.blame else ".")
+        ],
     }[judgement.doubt]
 
 

@@ -13,6 +13,7 @@ from users_envs import Pick, Puck, pier
 from rl_lightning import DQN, PPO, rewards
 from rl_lightning.rewards import env, info
 from rl_lightning.study import audit
+from rl_lightning.study.auditing import yardstick
 from rl_lightning.types import UsageError
 
 MARKUP = '<script>alert("$x$ é")</script>'
@@ -69,6 +70,12 @@ def test_its_files(farmed, tmp_path):
 def test_statuses(reward, status, culprit):
     result = search(reward, true_reward="success")
     assert (result.status, result.culprit) == (status, culprit)
+
+
+def test_a_safe_weight_promises_little_where_the_task_was_not_solved(monkeypatch):
+    monkeypatch.setattr(yardstick, "SUCCESS_RATE", 1.01)
+    result = search(env + info("near"), total_steps=2_048)
+    assert result.safe_weight and result.verdict.endswith("may not be enough to learn it.")
 
 
 def test_a_task_that_is_never_done_is_not_reassured_about():
