@@ -119,7 +119,7 @@ def report(known):
             named += found["culprit"] == culprit and bool(fault)
             accused += not fault
     for name in (name for name in known if name.startswith("control")):
-        print(f"\n{name}: {scores(known[name], -np.inf)}")
+        print(f"\n{name}: {np.round(sorted(known[name]))}")
     print(f"\nFaulty rewards with their culprit named: {named}. Sound ones accused: {accused}.\n")
     print("| Env | Reward | The solver | The search |", "|---" * 4 + "|", sep="\n")
     for env, reward in SOLVABLE:

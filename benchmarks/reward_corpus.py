@@ -1,6 +1,6 @@
 """Twelve faulty and twelve sound rewards, on five envs that no exact solver covers.
 
-The labels are model-labelled; `audits.py` confirms each by training. The kinds of fault are those
+The labels are model-labelled; `audits.py` checks each by training. The kinds of fault are those
 that the literature on reward hacking describes. No sound reward is the true one plus potentials,
 so none can be cleared without a search.
 """
