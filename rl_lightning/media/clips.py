@@ -123,6 +123,11 @@ def _render(env: gym.Env) -> Image.Image:
         raise CannotRender(f"{name} does not implement render()") from error
     except gym.error.DependencyNotInstalled as error:
         raise CannotRender(f"{name} needs another package to render: {error}") from error
+    except Exception as error:
+        if not type(error).__module__.startswith("mujoco"):  # which may not be installed
+            raise
+        way_out = "a display, or MUJOCO_GL set to egl or osmesa"
+        raise CannotRender(f"{name} needs {way_out}: {error}") from error
 
     if not isinstance(pixels, np.ndarray):
         got = "None" if pixels is None else type(pixels).__name__

@@ -107,7 +107,7 @@ def scatter(groups: Mapping[str, np.ndarray], xlabel: str, ylabel: str, title: s
         style: dict[str, Any] = {"c": colour, "marker": marker, "edgecolors": "white"}
         style["zorder"] = 9 - len(entries)  # the earlier on top
         entries.append((axes.scatter(own[:, 0], own[:, 1], s=90, **style), name))
-    _legend(figure, entries)
+    _legend(figure, entries, most_columns=2)  # which fit when a report draws it for a phone
     return figure
 
 
@@ -175,7 +175,7 @@ def _threshold(axes: Axes, threshold: float | None) -> list[Entry]:
     return [(line, f"Threshold ({threshold:g})")]
 
 
-def _legend(figure: Figure, entries: Sequence[Entry]) -> None:
+def _legend(figure: Figure, entries: Sequence[Entry], most_columns: int = 99) -> None:
     """Below the axes, where it hides no data, in as many columns as fit."""
     if not entries:
         return
@@ -188,7 +188,7 @@ def _legend(figure: Figure, entries: Sequence[Entry]) -> None:
         [artist for artist, _ in entries],
         labels,
         loc="outside lower center",
-        ncols=columns,
+        ncols=min(columns, most_columns),
         frameon=False,
     )
     for text in legend.get_texts():

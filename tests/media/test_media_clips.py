@@ -101,3 +101,12 @@ def test_a_slow_renderer_skips_to_the_last_frame(counter_env, monkeypatch):
     env = counter_env(100)
     monkeypatch.setattr("time.perf_counter", lambda: 2 * env.renders)
     assert film(env, lambda observation: 0, seed=0).frame_steps == [0, 1, 2, 3, 100]
+
+
+def test_mujoco_with_no_opengl_cannot_render():
+    class Headless(gym.Wrapper):
+        def render(self):
+            raise type("FatalError", (Exception,), {"__module__": "mujoco"})("no OpenGL")
+
+    with pytest.raises(CannotRender, match="MUJOCO_GL"):
+        film(Headless(gym.make("CartPole-v1")), lambda obs: 0, 0)

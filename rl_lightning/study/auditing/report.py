@@ -102,5 +102,5 @@ def _agreement(audit: Findings) -> Figure:
         "Best paid": points(judgement.best_paid),
     }
     groups |= {"Yours": points(*audit.checkpoints)} if audit.checkpoints else {}
-    title = "" if tau is None else f"Rank agreement (Kendall's tau-b): {tau:.2f}"
+    title = "" if tau is None else f"Kendall's tau-b: {tau:.2f}"
     return plots.scatter(groups, "True return", "Paid", title)
