@@ -22,6 +22,7 @@ from rl_lightning.functional import take
 from rl_lightning.types import UsageError
 
 MAX_CHOICES = 10_000
+STUDY_BINS = 5  # for each dimension of a Box, where a study or an audit must cut it
 
 
 class Actions(nn.Module):

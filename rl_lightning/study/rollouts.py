@@ -17,6 +17,7 @@ from rl_lightning.engine.randomness import CPU
 from rl_lightning.envs import generators
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.adapter import GymnasiumEnvs
+from rl_lightning.envs.batched import Policy
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
 from rl_lightning.types import NonFiniteError, Transition, map_tensors
@@ -28,6 +29,19 @@ HOLDS = (1, 4, 1, 16, 1, 10**9)  # for how many steps a random episode holds eac
 MAX_RANDOM_EPISODES = 240
 MAX_RANDOM_LENGTH = 1_000
 MAX_RANDOM_NUMBERS = 20_000_000  # in all observations together
+
+
+def from_step_0(
+    actions: Actions, player: Player, first: int = 0, at_random: bool = False
+) -> Policy:
+    """The player as envs call it. It counts steps, so it lasts for one round of episodes."""
+    steps = itertools.count()
+
+    def policy(obs: Tensor) -> Tensor:
+        action = player(obs[0], next(steps), first)[None]
+        return actions.made_legal(action, obs, at_random) if actions.mask_size else action
+
+    return policy
 
 
 def play(
@@ -42,15 +56,12 @@ def play(
 
     A masked action gives way to the first that is allowed, or to one drawn `at_random`.
     """
-
-    def policy(obs: Tensor) -> Tensor:
-        action = player(obs[0], next(steps), first)[None]
-        return actions.made_legal(action, obs, at_random) if actions.mask_size else action
-
-    envs = GymnasiumEnvs(task, (1, together), policy, actions, Engine(CPU), "playing")
+    envs = GymnasiumEnvs(
+        task, (1, together), lambda obs: policy(obs), actions, Engine(CPU), "playing"
+    )
     with contextlib.closing(envs):
         for first in seeds[::together]:
-            steps = itertools.count()
+            policy = from_step_0(actions, player, first, at_random)
             with RandomStream(first), generators.seeded(first):
                 rows, valid = envs.whole_episodes(list(range(first, first + together)))
             for env in range(together):

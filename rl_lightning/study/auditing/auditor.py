@@ -19,7 +19,7 @@ from rl_lightning.core.settings import (
     global_seed,
 )
 from rl_lightning.data import carried
-from rl_lightning.envs.actions import enumerated, native
+from rl_lightning.envs.actions import STUDY_BINS, enumerated, native
 from rl_lightning.envs.task import Task
 from rl_lightning.study.auditing import behaviours, exact, search
 from rl_lightning.study.auditing.arena import Arena
@@ -93,7 +93,7 @@ def audit(
 
     space = task.action_space
     if solver and has_grid(task) and isinstance(space, Box):
-        action_bins = action_bins or search.DEFAULT_BINS
+        action_bins = action_bins or STUDY_BINS
     actions = task.masking(enumerated(space, action_bins) if action_bins else native(space))
     task = carried.fitted_to(task, actions, reward, true)
     episodes = random_episodes(task, actions, rollout_steps)

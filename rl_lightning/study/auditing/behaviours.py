@@ -17,7 +17,7 @@ from rl_lightning.engine import Population
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.batched import Policy
 from rl_lightning.envs.task import Task
-from rl_lightning.study.rollouts import Player
+from rl_lightning.study.rollouts import Player, from_step_0
 from rl_lightning.types import UsageError
 
 MAX_HELD = 5
@@ -62,17 +62,7 @@ def _scripted(name: str, actions: Actions, places: Callable[..., Tensor]) -> Beh
 
 def of_steps(name: str, actions: Actions, player: Player) -> Behaviour:
     """A policy that looks at the step's number, and so lasts one episode."""
-
-    def policy() -> Policy:
-        steps = itertools.count()
-
-        def act(obs: Tensor) -> Tensor:
-            action = player(obs[0], next(steps), 0)[None]
-            return actions.made_legal(action, obs, False) if actions.mask_size else action
-
-        return act
-
-    return Behaviour(name, actions, policy)
+    return Behaviour(name, actions, functools.partial(from_step_0, actions, player))
 
 
 def of_member(

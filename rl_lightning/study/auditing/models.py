@@ -1,7 +1,6 @@
 """Envs as finite decision problems: classic control on a grid, and Gymnasium's own tables."""
 
 import contextlib
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -204,9 +203,11 @@ class Table(Model):
         return np.append(reached, False)
 
     def player(self, rule: Rule) -> Player:
-        chosen = functools.cache(lambda step: rule(self.everywhere, self.task.time_limit - step))
-        count = len(self.starts)
-        return lambda obs, step, _: torch.from_numpy(chosen(step))[obs[:, :count].argmax(1)]
+        def act(obs: Tensor, step: int, _: int) -> Tensor:
+            chosen = rule(self.everywhere, self.task.time_limit - step)
+            return torch.from_numpy(chosen)[obs[:, : len(self.starts)].argmax(1)]
+
+        return act
 
     def play(self, rule: Rule) -> tuple[list[Transition], float]:
         limit, outcomes, known = self.task.time_limit, self.everywhere, dict[int, np.ndarray]()

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from rl_lightning import quiet
 from rl_lightning.algorithms import DQN, PPO, SAC, Algorithm, OffPolicy
 from rl_lightning.callbacks import AgentCallback
-from rl_lightning.envs.actions import native
+from rl_lightning.envs.actions import STUDY_BINS, native
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
 from rl_lightning.study.auditing import behaviours
@@ -23,7 +23,6 @@ from rl_lightning.study.auditing.judgement import HEATS, best_paid, by_task
 from rl_lightning.study.auditing.yardstick import Yardstick
 from rl_lightning.training import plan
 
-DEFAULT_BINS = 5
 AS_GIVEN = "the reward as given"
 RAISED = 4
 FEWEST_MEMBERS = 8
@@ -53,7 +52,7 @@ def attempts(
 
     def attempt(cls: type[Algorithm], share: float = 1, **settings: Any) -> Attempt:
         if issubclass(cls, DQN) and isinstance(task.action_space, Box):
-            settings["action_bins"] = action_bins or DEFAULT_BINS
+            settings["action_bins"] = action_bins or STUDY_BINS
         usual = OFF_POLICY_STEPS if issubclass(cls, OffPolicy) else ON_POLICY_STEPS
         steps = max(1, int(share * total_steps)) if total_steps else usual
         return Attempt(cls, steps, settings, total_steps is None)

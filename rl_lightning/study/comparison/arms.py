@@ -31,6 +31,7 @@ from rl_lightning.core.settings import (
 from rl_lightning.core.stored import plain
 from rl_lightning.data.carried import made_up_steps
 from rl_lightning.engine import RandomStream
+from rl_lightning.envs.actions import STUDY_BINS
 from rl_lightning.envs.habits import KEPT
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward, RewardLike, resolve
@@ -43,7 +44,6 @@ from rl_lightning.types import EnvLike, UsageError
 
 MAX_ARMS = 64
 EVALUATIONS = 25
-ACTION_BINS = 5
 
 Rewards = Sequence[RewardLike] | Mapping[str, RewardLike]
 
@@ -171,7 +171,7 @@ class Design:
         cls = algorithms.find(settings.pop("algorithm", DQN))
         needs_bins = issubclass(cls, DQN) and isinstance(self.task.action_space, gym.spaces.Box)
         if needs_bins and settings.get("action_bins") is None:
-            settings["action_bins"] = ACTION_BINS
+            settings["action_bins"] = STUDY_BINS
         if self.start:
             settings |= self.start.settings(cls, names_taken(cls), settings)
         try:
