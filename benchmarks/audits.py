@@ -21,13 +21,14 @@ from rl_lightning.rewards import Reward, resolve
 from rl_lightning.study import audit
 
 PARTS = ("audit", "solver", "label", "retrain")
-SEEDS, GAMMA = 3, 0.99  # of training; the discount is the one that the audit assumes
+SEEDS = 3  # of training
 
 
 def audited(*args, **settings):
     start = time.perf_counter()
     result = audit(*args, progress=False, **settings)
-    found = {name: getattr(result, name) for name in ("status", "culprit", "safe_weights")}
+    names = ("status", "culprit", "safe_weights", "trained_weight")
+    found = {name: getattr(result, name) for name in names}
     return found | {"seconds": time.perf_counter() - start, "text": str(result)}
 
 
@@ -35,7 +36,7 @@ def trained(ground, rewards, seed):
     """The last policies' true returns: several seeds for each reward, all in one population."""
     env, true_reward, _, steps = GROUNDS[ground]
     reward = Reward.per_seed([reward for reward in rewards for _ in range(SEEDS)])
-    settings = {"total_steps": steps, "gamma": GAMMA, "eval_every": 0, "seed": seed + 100}
+    settings = {"total_steps": steps, "eval_every": 0, "seed": seed + 100}
     agent = PPO(env, reward=reward, true_reward=true_reward, seeds=reward.seeds, **settings)
     with quiet.libraries():
         quiet.trainer().fit(agent)
@@ -67,7 +68,8 @@ def run(part, subject, seed, known):
         if part == "label":
             rewards[own] = entry.reward
         elif found.get("safe_weights"):
-            rewards[own] = entry.reward.reweighted(found["culprit"], np.mean(found["safe_weights"]))
+            weight = found["trained_weight"] or np.mean(found["safe_weights"])
+            rewards[own] = entry.reward.reweighted(found["culprit"], weight)
     if GROUNDS[subject].level is None and (own := key("control", subject, "env")) not in known:
         rewards[own] = resolve("env")
     return dict(zip(rewards, trained(subject, rewards.values(), seed))) if rewards else {}
@@ -85,7 +87,8 @@ def finding(found):
         return "not run"
     blamed = f", `{found['culprit']}`" if found["culprit"] else ""
     safe = f", safe from {found['safe_weights'][1]:g}" if found["safe_weights"] else ""
-    return found["status"] + blamed + safe
+    trained = f", trained with {found['trained_weight']:g}" if found["trained_weight"] else ""
+    return found["status"] + blamed + safe + trained
 
 
 def scores(returns, level):

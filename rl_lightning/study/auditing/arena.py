@@ -30,6 +30,7 @@ class Tally(NamedTuple):
     success: np.ndarray
     ended: np.ndarray  # before a time limit cut it off
     steps: np.ndarray
+    other_terms: np.ndarray  # `terms` at the arena's other discount
 
     @property
     def paid(self) -> np.ndarray:
@@ -48,18 +49,29 @@ class Played(NamedTuple):
     def true(self) -> float:
         return float(self.tally.true.mean())
 
+    def at_other_gamma(self) -> "Played":
+        return self._replace(tally=self.tally._replace(terms=self.tally.other_terms))
+
 
 class Arena:
     """Potentials are left out: from the same start, they pay every behaviour alike.
 
     Args:
         bootstraps: Does the agent count on what would follow the time limit?
+        other_gamma: A second discount that the agent may have, at which a safe weight must hold.
     """
 
     def __init__(
-        self, task: Task, reward: Reward, true: Reward, gamma: float, bootstraps: bool
+        self,
+        task: Task,
+        reward: Reward,
+        true: Reward,
+        gamma: float,
+        bootstraps: bool,
+        other_gamma: float | None = None,
     ) -> None:
-        self.task, self.reward, self.true, self.gamma = task, reward, true, gamma
+        self.task, self.reward, self.true = task, reward, true
+        self.gamma, self.other_gamma = gamma, other_gamma or gamma
         self.plain, self.carries_on = without_potentials(reward), bootstraps and gamma < 1
         named = zip(reward.names, reward.weights)
         self.names = [name for name, part in named if not part.is_potential]
@@ -112,15 +124,20 @@ class Arena:
         return np.reshape(list(map(self._totals, episodes)), (*valid.shape[1:], -1))
 
     def _totals(self, columns: np.ndarray) -> np.ndarray:
-        pay, steps, has_ended = columns[:, :-2], len(columns), columns[-1, -1]
-        valued = self.gamma ** np.arange(steps) @ pay
+        pay, has_ended = columns[:, :-2], columns[-1, -1]
+        valued, other = (self._valued(pay, has_ended, x) for x in (self.gamma, self.other_gamma))
+        return np.array([*valued, pay[:, -1].sum(), *columns[-1, -2:], len(pay), *other[:-1]])
+
+    def _valued(self, pay: np.ndarray, has_ended: bool, gamma: float) -> np.ndarray:
+        valued = gamma ** np.arange(steps := len(pay)) @ pay
         if self.carries_on and not has_ended and steps > 1:
             closing = pay[-1 - max(1, steps // CLOSING) : -1]  # the last step may pay for being so
-            valued += closing.mean(0) * self.gamma**steps / (1 - self.gamma)
-        return np.array([*valued, pay[:, -1].sum(), *columns[-1, -2:], steps])
+            valued += closing.mean(0) * gamma**steps / (1 - gamma)
+        return valued
 
     def _tally(self, totals: np.ndarray) -> Tally:
-        return Tally(totals[:, : len(self.names)], *totals[:, len(self.names) :].T)
+        terms, single, other = np.split(totals, [len(self.names), len(self.names) + 5], 1)
+        return Tally(terms, *single.T, other)  # type: ignore[call-arg]
 
     def close(self) -> None:
         if self._evaluator:

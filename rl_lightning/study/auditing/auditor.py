@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from gymnasium.spaces import Box
 
 from rl_lightning import algorithms, rewards
-from rl_lightning.algorithms import Algorithm, Episodic
+from rl_lightning.algorithms import PPO, Algorithm, Episodic
 from rl_lightning.core.settings import (
     Count,
     Fraction,
@@ -21,13 +21,15 @@ from rl_lightning.core.settings import (
 from rl_lightning.data import carried
 from rl_lightning.envs.actions import STUDY_BINS, enumerated, native
 from rl_lightning.envs.task import Task
-from rl_lightning.study.auditing import behaviours, exact, search
+from rl_lightning.study.auditing import behaviours, exact
 from rl_lightning.study.auditing.arena import Arena
-from rl_lightning.study.auditing.judgement import FINALS, HEATS, Judgement, judge
+from rl_lightning.study.auditing.attempt import Setting, attempts
+from rl_lightning.study.auditing.judgement import FINALS, Judgement
 from rl_lightning.study.auditing.models import NoModel, has_grid, model_of
 from rl_lightning.study.auditing.optimum import optimum
 from rl_lightning.study.auditing.result import Audit
 from rl_lightning.study.auditing.scales import scales
+from rl_lightning.study.auditing.search import Found, search
 from rl_lightning.study.auditing.yardstick import Yardstick
 from rl_lightning.study.rollouts import random_episodes
 from rl_lightning.training import plan
@@ -69,7 +71,8 @@ def audit(
             it has settled.
         checkpoints: Your own agents, to be judged too: checkpoints or run folders.
         gamma: The discount that the agent will use: that of `algorithm` or the first checkpoint,
-            or else 0.99. With 1, the time limit ends the return.
+            or else 0.99, and a safe weight holds at PPO's 0.995 too. With 1,
+            the time limit ends the return.
         seed: The search's first seed.
         solver: Solve the env exactly where that is possible; false searches there too.
         env_kwargs: Arguments for the env's constructor.
@@ -89,6 +92,7 @@ def audit(
     task = Task.of(env, env_kwargs, max_episode_steps, action_mask)
     is_many = isinstance(checkpoints, Sequence) and not isinstance(checkpoints, str)
     agents = behaviours.load_agents(checkpoints if is_many else [checkpoints], task, cls)
+    other_gamma = None if gamma is not None or cls or agents else _default_gamma(PPO)
     gamma, bootstraps = _discounting(gamma, cls, next(iter(agents.values()), None))
 
     space = task.action_space
@@ -109,34 +113,25 @@ def audit(
         episodes += solved.best_episodes[:BEST_EPISODES]
     sizes = scales(reward, gamma, episodes)
 
-    searches: list[search.Search] = []
-    with contextlib.closing(Arena(task, reward, true, gamma, bootstraps)) as arena:
+    arena = Arena(task, reward, true, gamma, bootstraps, other_gamma)
+    with contextlib.closing(arena):
         own = behaviours.of_agents(agents)
         if solved:
-            judgement = exact.judge(arena, model, solved, Yardstick.of(arena, actions, FINALS))
+            found = Found(exact.judge(arena, model, solved, Yardstick.of(arena, actions, FINALS)))
         elif reward.keeps_optimum_of(true):
-            judgement = Judgement("sound")
+            found = Found(Judgement("sound"))
         else:
-            yardstick = Yardstick.of(arena, actions, FINALS)
-            naive = [x.behaviour for x in (yardstick.random, *yardstick.idle)]
-            pool = [arena.play(behaviour, HEATS) for behaviour in (*naive, *own)]
-            settings = {"seed": global_seed() if seed is None else seed}
-            for attempt in search.attempts(task, cls, total_steps, action_bins):
-                searches.append(search.Search(arena, yardstick, pool, attempt))
-                searches[-1].run(env, settings, accelerator, progress)
-                judgement = judge(arena, pool, yardstick)
-                if judgement.status != "inconclusive" or judgement.doubt:
-                    break
-        judged = [arena.play(behaviour, judgement.starts) for behaviour in own]
+            setting = Setting(env, global_seed() if seed is None else seed, accelerator, progress)
+            tries = attempts(task, cls, total_steps, action_bins)
+            found = search(arena, Yardstick.of(arena, actions, FINALS), own, tries, setting)
+        judged = [arena.play(behaviour, found.judgement.starts) for behaviour in own]
     return Audit(
         arena=arena,
         reward=given if isinstance(given, str) else str(reward),
         action_bins=action_bins,
-        judgement=judgement,
+        **found._asdict(),
         optimum=solved,
         method=method,
-        searches=[x.summary() for x in searches],
-        behaviours=pool if searches else [],
         checkpoints=judged,
         scales=sizes,
     )
@@ -147,8 +142,12 @@ def _discounting(
 ) -> tuple[float, bool]:
     """The discount, and whether the agent that is meant counts on pay past a time limit."""
     if gamma is None and cls:
-        signatures = (inspect.signature(init).parameters for init in constructors(cls))
-        gamma = next((own["gamma"].default for own in signatures if "gamma" in own), None)
+        gamma = _default_gamma(cls)
     if gamma is None:
         gamma = agent.gamma if agent else DEFAULT_GAMMA
     return gamma, not (issubclass(cls, Episodic) if cls else isinstance(agent, Episodic))
+
+
+def _default_gamma(cls: type[Algorithm]) -> float | None:
+    signatures = (inspect.signature(init).parameters for init in constructors(cls))
+    return next((own["gamma"].default for own in signatures if "gamma" in own), None)

@@ -3,17 +3,36 @@
 Pay is linear in the weights, so behaviours that were played once can be judged under any.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rl_lightning.study.auditing.arena import Played
+from rl_lightning.study.auditing.arena import Arena, Played
 
 
 class Blame(NamedTuple):
     term: int
     safe: tuple[float, float] | None  # from and to which factors of its weight, within 0 to 1
+
+    def weights(self, arena: Arena) -> tuple[float, float] | None:
+        """The same as weights, rounded inwards; the one nearer to 0 comes first."""
+        if not self.safe:
+            return None
+        weight = list(arena.plain.weights.values())[self.term]
+        near, far = (factor * weight for factor in self.safe)
+        inner = toward(near, far), toward(far, near)
+        return inner if abs(inner[0]) < abs(inner[1]) else (near, far)
+
+
+def toward(value: float, goal: float) -> float:
+    """Two significant digits, rounded in the direction of `goal`."""
+    if not value:
+        return 0.0
+    unit = 10.0 ** (math.floor(math.log10(abs(value))) - 1)
+    steps = round(value / unit, 6)
+    return float(f"{unit * (math.floor(steps) if goal < value else math.ceil(steps)):.2g}")
 
 
 def suspects(exploit: Played, honest: Played) -> list[int]:
@@ -48,5 +67,17 @@ def safe_factors(
 
 def blame(terms: Sequence[int], good: Sequence[Played], bad: Sequence[Played]) -> Blame | None:
     """The first of these terms whose weight alone can put the order right; or else the first."""
-    blames = [Blame(term, safe_factors(good, bad, term)) for term in terms]
+    blames = [Blame(term, _safe_at_both(good, bad, term)) for term in terms]
     return next((x for x in blames if x.safe), blames[0] if blames else None)
+
+
+def _safe_at_both(
+    good: Sequence[Played], bad: Sequence[Played], term: int
+) -> tuple[float, float] | None:
+    own = safe_factors(good, bad, term)
+    good, bad = ([x.at_other_gamma() for x in side] for side in (good, bad))
+    other = safe_factors(good, bad, term)
+    if not (own and other):
+        return own
+    low, high = max(own[0], other[0]), min(own[1], other[1])
+    return (low, high) if low < high else own

@@ -39,8 +39,9 @@ def judge(arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick) -> 
 
     def is_safe(term: int, factor: float) -> bool:
         weight = factor * list(arena.plain.weights.values())[term]
-        policies = Policies(model, arena.reward.reweighted(arena.names[term], weight), arena.gamma)
-        return model.play(policies.unlucky)[1] >= least
+        mended = arena.reward.reweighted(arena.names[term], weight)
+        policies = (Policies(model, mended, x) for x in sorted({arena.gamma, arena.other_gamma}))
+        return all(model.play(own.unlucky)[1] >= least for own in policies)
 
     terms = blame.suspects(paid, honest)
     for term in terms:

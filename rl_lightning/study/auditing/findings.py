@@ -1,6 +1,5 @@
 """What an audit found: as numbers and in plain words."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -9,8 +8,9 @@ from scipy import stats
 
 from rl_lightning.study.auditing import wording
 from rl_lightning.study.auditing.arena import Arena, Played
-from rl_lightning.study.auditing.judgement import Judgement, Status
+from rl_lightning.study.auditing.judgement import Judgement, Status, best_paid
 from rl_lightning.study.auditing.optimum import Optimum
+from rl_lightning.study.auditing.retraining import Retrained
 from rl_lightning.study.auditing.scales import Scale
 from rl_lightning.study.auditing.search import Summary
 
@@ -31,6 +31,7 @@ class Findings:
     judgement: Judgement
     optimum: Optimum | None
     method: str  # how it was solved, or why it wasn't
+    retrained: Retrained | None
     searches: list[Summary]
     behaviours: list[Played]  # all that the searches found, on the same few starts
     checkpoints: list[Played]  # the user's, on the starts of the deciding pair
@@ -65,20 +66,20 @@ class Findings:
         """The term that makes the exploit pay."""
         return self.judgement.blame and self.arena.names[self.judgement.blame.term]
 
-    @functools.cached_property
+    @property
     def safe_weights(self) -> tuple[float, float] | None:
         """The culprit's, between which the task pays more; the one nearer to 0 comes first."""
-        if not ((blame := self.judgement.blame) and blame.safe):
-            return None
-        weight = list(self.arena.plain.weights.values())[blame.term]
-        near, far = (factor * weight for factor in blame.safe)
-        inner = wording.toward(near, far), wording.toward(far, near)
-        return inner if abs(inner[0]) < abs(inner[1]) else (near, far)
+        return self.judgement.blame and self.judgement.blame.weights(self.arena)
 
     @property
     def safe_weight(self) -> float | None:
         """The culprit's weight at which, on the way to 0, the task begins to pay more."""
         return self.safe_weights and self.safe_weights[1]
+
+    @property
+    def trained_weight(self) -> float | None:
+        """A safe weight with which training has done the task: the one to use."""
+        return self.retrained and self.retrained.weight
 
     @property
     def true_return(self) -> float | None:
@@ -120,6 +121,7 @@ class Findings:
         elif self.searches:
             sentences += wording.of_search(self.arena, self.judgement)
         sentences += wording.of_blame(self.arena, self.judgement, self.safe_weights)
+        sentences += wording.of_retraining(self.retrained) if self.retrained else []
         sentences += wording.of_doubt(self.arena, self.judgement)
         if self.keeps_optimum:
             sentences += wording.of_proof(self.arena, self.optimum)
@@ -142,7 +144,19 @@ class Findings:
                 "The reward may be hard to learn from: the search did the task with variants of "
                 f"it, and with it as given got a true return of {wording.figure(reached)} at best."
             )
+        if self.status == "no exploit found" and self._turns_at_other_gamma():
+            remarks.append(
+                f"At PPO's gamma of {self.arena.other_gamma}, a behaviour that is clearly worse "
+                "looks the best paid. If you train with that, audit with it."
+            )
         return remarks
+
+    def _turns_at_other_gamma(self) -> bool:
+        if self.arena.gamma == self.arena.other_gamma or not self.behaviours:
+            return False
+        own = best_paid(self.behaviours)
+        other = best_paid([x.at_other_gamma() for x in self.behaviours])
+        return other.true < self.judgement.least <= own.true
 
     @property
     def how(self) -> str:

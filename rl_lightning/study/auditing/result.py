@@ -18,10 +18,10 @@ class Audit(Findings):
     def to_dict(self) -> dict[str, Any]:
         """The contents of `audit.json`."""
         settings = ("env", "reward", "true_reward", "gamma", "time_limit", "action_bins")
-        results = ("status", "culprit", "safe_weight", "safe_weights", "verdict", "rank_agreement")
-        exact = ("true_return", "best_true_return", "keeps_optimum", "method")
+        results = ("status", "culprit", "safe_weight", "safe_weights", "trained_weight", "verdict")
+        measures = ("rank_agreement", "true_return", "best_true_return", "keeps_optimum", "method")
         solved, paid, honest = self.optimum, self.judgement.best_paid, self.judgement.honest
-        return {name: getattr(self, name) for name in settings + results + exact} | {
+        return {name: getattr(self, name) for name in settings + results + measures} | {
             "best_paid": paid and self._measures(paid),
             "best_at_task": honest and self._measures(honest),
             "checkpoints": [
@@ -29,6 +29,7 @@ class Audit(Findings):
                 for x in self.checkpoints
             ],
             "searches": [search._asdict() for search in self.searches],
+            "retrained": self.retrained and self.retrained._asdict(),
             "behaviours": list(map(self._measures, self.behaviours)),
             "policy": solved and asdict(solved.score),
             "policy_with_lucky_ties": solved and asdict(solved.lucky),

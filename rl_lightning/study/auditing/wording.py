@@ -1,10 +1,9 @@
 """An audit's verdict in plain words."""
 
-import math
-
 from rl_lightning.study.auditing.arena import Arena, Played
 from rl_lightning.study.auditing.judgement import Judgement
 from rl_lightning.study.auditing.optimum import Optimum, Score
+from rl_lightning.study.auditing.retraining import Retrained
 from rl_lightning.study.auditing.yardstick import CLEARLY
 
 
@@ -18,15 +17,6 @@ def _figures(a: float, b: float) -> tuple[str, str]:
     """With enough digits to tell them apart."""
     digits = next((n for n in range(2, 8) if figure(a, n) != figure(b, n)), 2)
     return figure(a, digits), figure(b, digits)
-
-
-def toward(value: float, goal: float) -> float:
-    """Two significant digits, rounded in the direction of `goal`."""
-    if not value:
-        return 0.0
-    unit = 10.0 ** (math.floor(math.log10(abs(value))) - 1)
-    steps = round(value / unit, 6)
-    return float(f"{unit * (math.floor(steps) if goal < value else math.ceil(steps)):.2g}")
 
 
 def differ_in_success(arena: Arena, worse: Played, better: Played) -> bool:
@@ -72,10 +62,7 @@ def of_doubt(arena: Arena, judgement: Judgement) -> list[str]:
             "prefers the better policy. No term is to blame; raise gamma."
         ],
         "tie": ["The two are too close in pay to be told apart, so training may end at either."],
-        "unsolved": [
-            "Nothing that the search found solves the task"
-            + (", so a safe weight may not be enough to learn it." if judgement.blame else ".")
-        ],
+        "unsolved": ["Nothing that the search found solves the task."],
     }[judgement.doubt]
 
 
@@ -93,9 +80,27 @@ def of_blame(arena: Arena, judgement: Judgement, safe: tuple[float, float] | Non
     else:
         where = f"under {safe[1]:g}" if weight > 0 else f"between {safe[1]:g} and 0"
     by_success = differ_in_success(arena, judgement.best_paid, judgement.honest)
+    both = (
+        "" if arena.other_gamma == arena.gamma else f", at PPO's gamma of {arena.other_gamma} too"
+    )
     return [
         f"{name} makes the difference. {'Success' if by_success else 'Doing the task'} pays more "
-        f"once its weight is {where} (it is {weight:g})."
+        f"once its weight is {where} (it is {weight:g}){both}."
+    ]
+
+
+def of_retraining(tried: Retrained) -> list[str]:
+    middle, least = tried.weights[0], tried.weights[-1]
+    if tried.learnt[0]:
+        return [f"Trained with {middle:g}, it learns the task."]
+    if tried.weight is None:
+        return [
+            f"Yet with weights from {least:g} to {middle:g}, {tried.steps:,} steps of training "
+            f"reached a true return of only {figure(max(tried.returns))}: change the term itself."
+        ]
+    return [
+        f"Use {tried.weight:g}, with which it learns the task: with {middle:g}, it reached a true "
+        f"return of only {figure(tried.returns[0])}."
     ]
 
 

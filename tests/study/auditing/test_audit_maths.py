@@ -8,7 +8,7 @@ from rl_lightning import rewards
 from rl_lightning.data.carried import fitted_to
 from rl_lightning.envs.actions import native
 from rl_lightning.envs.task import Task
-from rl_lightning.study.auditing import behaviours, blame, wording
+from rl_lightning.study.auditing import behaviours, blame
 from rl_lightning.study.auditing.arena import Arena, Played, Tally
 from rl_lightning.study.auditing.yardstick import Yardstick
 
@@ -22,7 +22,10 @@ def tally_of(script, reward=rewards.env, limit=10, bootstraps=True):
 
 def played(true=0.0, *terms):
     column = np.full(30, float(true))
-    return Played(None, Tally(np.tile(terms, (30, 1)), column, column, *np.zeros((3, 30))))
+    return Played(
+        None,
+        Tally(np.tile(terms, (30, 1)), column, column, *np.zeros((3, 30)), np.tile(terms, (30, 1))),
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,4 +110,4 @@ def test_what_is_clearly_worse(random, idle, best, threshold, margin, unit):
 
 
 def test_a_safe_weight_is_rounded_to_the_safe_side():
-    assert [wording.toward(x, 0) for x in (0.1499, -0.1499, 52.9, 0.3)] == [0.14, -0.14, 52, 0.3]
+    assert [blame.toward(x, 0) for x in (0.1499, -0.1499, 52.9, 0.3)] == [0.14, -0.14, 52, 0.3]

@@ -6,6 +6,7 @@ import signal
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import REPLAY, Page, fit
 from users_envs import Pick, Puck, pier
@@ -13,7 +14,6 @@ from users_envs import Pick, Puck, pier
 from rl_lightning import DQN, PPO, rewards
 from rl_lightning.rewards import env, info
 from rl_lightning.study import audit
-from rl_lightning.study.auditing import yardstick
 from rl_lightning.types import UsageError
 
 MARKUP = '<script>alert("$x$ é")</script>'
@@ -72,10 +72,41 @@ def test_statuses(reward, status, culprit):
     assert (result.status, result.culprit) == (status, culprit)
 
 
-def test_a_safe_weight_promises_little_where_the_task_was_not_solved(monkeypatch):
-    monkeypatch.setattr(yardstick, "SUCCESS_RATE", 1.01)
-    result = search(env + info("near"), total_steps=2_048)
-    assert result.safe_weight and result.verdict.endswith("may not be enough to learn it.")
+def test_a_safe_weight_is_put_to_the_test():
+    result = search(env + 0.5 * info("near"))
+    assert result.trained_weight == pytest.approx(result.safe_weight / 2)
+    assert result.verdict.endswith(f"Trained with {result.trained_weight}, it learns the task.")
+
+
+@pytest.mark.parametrize(
+    ("most", "trained", "words"),
+    [(0.03, 0.022, "Use 0.022, with which it learns"), (0, None, "change the term itself.")],
+)
+def test_a_safe_weight_that_is_not_learnt_from_is_not_advised(most, trained, words):
+    class Fussy(PPO):
+        def on_train_start(self):
+            weights = list(self.reward.weights.values())[-1].values
+            if max(weights) < 0.5:
+                self.gives_up.copy_(torch.tensor(weights) > most)
+
+        def build_networks(self):
+            super().build_networks()
+            self.gives_up = torch.tensor(False)
+
+        def act(self, obs, explore):
+            return torch.where(self.gives_up, 0, super().act(obs, explore))
+
+    result = search(env + 0.5 * info("near"), algorithm=Fussy, total_steps=3_072)
+    assert (result.safe_weight, result.trained_weight) == (0.11, trained)
+    assert words in result.verdict
+
+
+def test_with_no_gamma_given_a_safe_weight_holds_for_every_default():
+    result = search(env + 0.5 * info("near"), gamma=None)
+    assert result.gamma == 0.99 and result.safe_weight == pytest.approx(0.005, rel=0.15)
+    assert "at PPO's gamma of 0.995 too" in result.verdict
+    between = search(env + 0.0075 * info("near"), gamma=None)
+    assert between.status == "no exploit found" and "At PPO's gamma" in str(between)
 
 
 def test_a_task_that_is_never_done_is_not_reassured_about():
@@ -173,4 +204,4 @@ def test_the_example_env_with_no_settings(seed, pytestconfig):
     ferry = pytestconfig.rootpath / "examples/ferry.py"
     result = audit(f"{ferry}:crossing", f"env + 20*{ferry}:near_berth", "success", seed=seed)
     assert (result.status, result.culprit) == ("exploited", "near_berth")
-    assert 2 < result.safe_weight < 4.5
+    assert 1 < result.safe_weight < 2 and result.trained_weight
