@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_lightning import files
-from rl_lightning.cli import config, console
+from rl_lightning.cli import console
+from rl_lightning.core import config
 from rl_lightning.engine import why_not_compile
 from rl_lightning.engine.randomness import CPU
 from rl_lightning.media.plots import compare_curves, save_png

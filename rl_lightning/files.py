@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import filelock
 
@@ -56,6 +57,10 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> Path:
 
 def write_text(path: Path, text: str) -> None:
     write_whole(path, lambda file: file.write(text.encode()))
+
+
+def write_json(path: Path, contents: Any) -> None:
+    write_text(path, json.dumps(contents, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def safe_name(text: str) -> str:

@@ -84,10 +84,11 @@ def _on_batch(forward: Callable[..., Any], unseen: int, x: Any, *args: Any, **kw
 
 
 @torch.no_grad()
-def polyak(target: nn.Module, online: nn.Module, tau: float) -> None:
+def polyak(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
     """Move `target` the fraction `tau` of the way to `online`; 1 copies it."""
+    is_copy = not isinstance(tau, Tensor) and tau == 1
     for old, new in zip(target.parameters(), online.parameters(), strict=True):
-        old.copy_(new if tau == 1 else old.lerp(new, tau))
+        old.copy_(new if is_copy else old.lerp(new, tau))
     for statistic, latest in zip(target.buffers(), online.buffers(), strict=True):
         statistic.copy_(latest)
 

@@ -1,15 +1,22 @@
 """A number that differs between the seeds of a population."""
 
 import operator
+import re
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 from rl_lightning.types import UsageError
 
+NUMBER = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+AS_TEXT = rf"PerSeed\(\s*{NUMBER}(?:\s*,\s*{NUMBER})*\s*\)"
+
 
 class PerSeed:
-    """One value for each seed, in order: `rewards.env + PerSeed(0, 0.1, 0.5) * near`."""
+    """One value for each seed, in order, of a float setting or a term's weight.
+
+    `DQN(env, seeds=3, lr=PerSeed(1e-3, 3e-4, 1e-4), reward=rewards.env + PerSeed(0, 1, 10) * near)`
+    """
 
     __array_ufunc__ = None  # so that a NumPy number leaves the arithmetic to this class
 
@@ -17,6 +24,13 @@ class PerSeed:
         if not values or not all(isinstance(value, Real) for value in values):
             raise UsageError(f"PerSeed takes a number for each seed, not {values!r}")
         self.values = tuple(float(value) + 0.0 for value in values)
+
+    @classmethod
+    def read(cls, value: Any) -> "PerSeed | None":
+        """`value`, if it is one, or is written as one in a flag or a config."""
+        if isinstance(value, str) and re.fullmatch(AS_TEXT, value.strip()):
+            return cls(*map(float, re.findall(NUMBER, value)))
+        return value if isinstance(value, cls) else None
 
     def _with(self, other: Any, combine: Callable[[float, float], float]) -> "PerSeed":
         if not isinstance(other, Real | PerSeed):

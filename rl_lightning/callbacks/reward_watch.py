@@ -61,7 +61,8 @@ class WatchReward(AgentCallback):
         whose = some if agent.seeds > 1 else ":"
         reward, folder = agent.reward.member(drift.seed - agent.seed), run_folder(trainer)
         run = folder if checkpoint.located(folder, "last").is_file() else None
-        parts = (reward, agent.true_reward, agent.gamma, run)
+        with agent.own_values.worn(agent, drift.seed - agent.seed):
+            parts = (reward, agent.true_reward, agent.gamma, run)
         log.warning(
             f"Warning: the reward may not be asking for the task{whose} {drift}\n"
             f"To find out: {audit_command(type(agent), agent.settings, *parts)}"

@@ -1,16 +1,14 @@
 """`rl-lightning compare ENV --rewards R1 R2 ...`."""
 
-import contextlib
 import functools
 import shlex
-import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rl_lightning import algorithms, files
-from rl_lightning.cli import config, console
+from rl_lightning.cli import console
 from rl_lightning.cli.flags import (
     LOG_DIR,
     PRINT_CONFIG,
@@ -21,11 +19,14 @@ from rl_lightning.cli.flags import (
     layered,
     require_known,
 )
+from rl_lightning.core import config
 from rl_lightning.rewards.text import anchor
 from rl_lightning.study.comparison import comparing
 from rl_lightning.study.comparison.arms import Design
-from rl_lightning.study.comparison.comparing import choose_executor, train, write
-from rl_lightning.study.comparison.naming import WEIGHT, named
+from rl_lightning.study.comparison.comparing import train, write
+from rl_lightning.study.comparison.naming import named
+from rl_lightning.study.conditions import WEIGHT
+from rl_lightning.study.executors import choose_executor
 from rl_lightning.types import UsageError
 
 FLAGS = (
@@ -67,12 +68,12 @@ def compare(argv: Sequence[str]) -> None:
         if only_print:
             print(text, end="")
             return
-        with choose_executor(design, **where) as executor:
+        with choose_executor(design, len(design.arms), **where) as executor:
             name = f"compare_{design.task.name}"
             folder = resume or files.new_version(str(log_dir), name, {"config.yaml": text})
             flags = [f"--{name}={value}" for name, value in where.items() if value]
             again = shlex.join(["rl-lightning", "compare", "--resume", str(folder), *flags])
-            with _on_interrupt(f"Finished arms are saved. Resume with: {again}"):
+            with console.on_interrupt(f"Finished arms are saved. Resume with: {again}"):
                 study = train(design, executor, folder, bool(resume), say)
         print(f"\n{study}", flush=True)
         write(study, folder, media)
@@ -80,19 +81,6 @@ def compare(argv: Sequence[str]) -> None:
         if study.failed:
             say(f"error: {len(study.failed)} arm(s) failed. Try them again with: {again}")
             raise SystemExit(1)
-
-
-@contextlib.contextmanager
-def _on_interrupt(message: str) -> Iterator[None]:
-    """Print `message` at Ctrl-C, and take a SIGTERM for one."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        print(message, file=sys.stderr)
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _read(argv: Sequence[str]) -> tuple[dict[str, Any], Path | None, bool]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 import sys
 from collections.abc import Iterator
 
@@ -26,3 +27,16 @@ def tidy() -> Iterator[None]:
         raise SystemExit(130) from None
     finally:
         logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def on_interrupt(message: str) -> Iterator[None]:
+    """Print `message` at Ctrl-C, and take a SIGTERM for one."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(message, file=sys.stderr)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import docstring_parser
 
-from rl_lightning.cli import config
+from rl_lightning.core import config
 from rl_lightning.core.settings import constructors
 from rl_lightning.recipes.recipe import BUDGETS
 from rl_lightning.types import UsageError

@@ -18,9 +18,9 @@ from rl_lightning import callbacks as ours
 from rl_lightning import files, quiet
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks.media_callback import MediaCallback
-from rl_lightning.cli import config, summary
+from rl_lightning.cli import summary
 from rl_lightning.cli.flags import require_known
-from rl_lightning.core import checkpoint, saving, trainer_options
+from rl_lightning.core import checkpoint, config, saving, trainer_options
 from rl_lightning.core.settings import Count, NonNegative, Number, checking
 from rl_lightning.training import plan
 from rl_lightning.training.evaluation import goal_of

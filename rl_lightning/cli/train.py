@@ -12,7 +12,7 @@ from lightning import Callback
 
 from rl_lightning import algorithms, files, recipes, user_code
 from rl_lightning.algorithms import Algorithm
-from rl_lightning.cli import config, console
+from rl_lightning.cli import console
 from rl_lightning.cli.flags import (
     PRINT_CONFIG,
     Flag,
@@ -23,6 +23,7 @@ from rl_lightning.cli.flags import (
     require_known,
 )
 from rl_lightning.cli.run import Run
+from rl_lightning.core import config
 from rl_lightning.core.fine_tuning import Start
 from rl_lightning.core.settings import fitted
 from rl_lightning.recipes import Recipe

@@ -31,6 +31,7 @@ from rl_lightning.core import (
 from rl_lightning.core.copies import copy_of
 from rl_lightning.core.fine_tuning import Start
 from rl_lightning.core.fingerprint import Fingerprint
+from rl_lightning.core.own_values import OwnValues, as_a_hook_sees
 from rl_lightning.core.settings import (
     Count,
     Fraction,
@@ -47,7 +48,7 @@ from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
 from rl_lightning.data.pay import Measures, Pay
 from rl_lightning.data.scaling import Units
-from rl_lightning.engine import Population, RandomStream, modes
+from rl_lightning.engine import Population, RandomStream, modes, randomness
 from rl_lightning.envs.actions import Actions, native
 from rl_lightning.envs.batched import Policy
 from rl_lightning.envs.task import Task
@@ -77,6 +78,7 @@ class Algorithm(LightningModule):
     expected_steps: int | None = None  # when it is likely to stop, if short of its budget
     accept_edits = False  # may it resume a run that was trained with other code?
     steps_trained = 0
+    own_values = OwnValues()  # of the settings that were given as a `PerSeed`
     _watched: frozenset[str] = frozenset()  # the settings, once it is built
     _kept_in_eval: Sequence[nn.Module] = ()
     _sensitive: Sequence[nn.Module] = ()
@@ -336,6 +338,7 @@ class Algorithm(LightningModule):
         if not 0 <= index < self.seeds:
             raise IndexError(f"there is no member {index}: the agent has {self.seeds} seed(s)")
         one = self._copy(index if self.seeds > 1 else None, weights)
+        self.own_values.keep_only(one, index)
         assignments.note(one, seeds=1, seed=self.seed + index, env_workers=0)
         if isinstance(self.reward, rewards.Reward) and self.reward.seeds:
             assignments.note(one, reward=self.reward.member(index))
@@ -394,19 +397,22 @@ class Algorithm(LightningModule):
         if given is None:  # a loaded one may only be wanted to predict
             plan.require_room_for_data(self.task, self.memory_needed(), self.seeds)
         self.task = assignments.task_for(self, self.reward)
+        own = self.own_values = OwnValues.survey(self, call.per_seed, self._built_with)
         self._adopted = members.build(
             self,
             range(self.seed, self.seed + self.seeds),
-            self._constructed_for,
+            lambda seed: self._constructed_for(seed, own.of_member(seed - self.seed)),
             lambda: ["actions", "_example_input_array", *self.schedules],
             self.equipment,
-            self._given_objects(),
+            lambda member: member._given_objects() + own.holders(member),
+            differ=bool(own.settings),
         )
+        chosen = {"seed": self.seed} if self.settings["seed"] is None else {}
+        assignments.note(self, **chosen | (given or {}))
+        own.give_to(self)
         self._sensitive = modes.sensitive(self, itself=False)
         if self.task.mask_size:
             self._obey_masks()
-        chosen = {"seed": self.seed} if self.settings["seed"] is None else {}
-        assignments.note(self, **chosen | (given or {}))
         self._watched = frozenset(self.settings)
 
     def _obey_masks(self) -> None:
@@ -416,9 +422,14 @@ class Algorithm(LightningModule):
             shape = self.seeds, self.obs_size
             masking.require_obeyed(type(self).__name__, greedy, self.actions, shape)
 
-    def _constructed_for(self, seed: int) -> Self:
-        """What the constructors alone make of another seed."""
-        same = {"seed": seed, "reward": self.reward, "true_reward": self.true_reward}
+    def _built_with(self, values: dict[str, float]) -> Self:
+        with randomness.everywhere(self.seed, 0):
+            (one := self._constructed_for(self.seed, values)).build_networks()
+        return one
+
+    def _constructed_for(self, seed: int, values: dict[str, float]) -> Self:
+        """What the constructors alone make of another seed, and of its `values` of settings."""
+        same = {"seed": seed, "reward": self.reward, "true_reward": self.true_reward} | values
         arguments = {name: same.get(name, value) for name, value in self.arguments.items()}
         return self.on_task(
             self.task, arguments, seed=seed, defaults=self.defaults, is_scratch=True
@@ -436,12 +447,19 @@ class Algorithm(LightningModule):
         else:
             super().__setattr__(name, value)
 
-    def reach(self, env_steps: int) -> dict[str, float]:
+    @property
+    def hparams(self) -> Any:
+        return as_a_hook_sees(super().hparams, self._buffers)
+
+    def reach(self, env_steps: int) -> dict[str, Any]:
         """Set the step count and bring every schedule to it. Returns their values."""
         vars(self)["steps_trained"] = env_steps
         values = {name: schedule(env_steps) for name, schedule in self.schedules.items()}
         for name, value in values.items():
-            getattr(self, name).fill_(value)
+            if isinstance(value, list):  # one for each seed
+                getattr(self, name).copy_(torch.tensor(value))
+            else:
+                getattr(self, name).fill_(value)
         return values
 
     # Checkpoints.

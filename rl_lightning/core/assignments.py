@@ -15,6 +15,7 @@ from rl_lightning.core.stored import PLAIN, readable
 from rl_lightning.data import carried
 from rl_lightning.engine.authors import is_ours
 from rl_lightning.envs.task import Task
+from rl_lightning.per_seed import PerSeed
 from rl_lightning.types import UsageError
 
 ASSIGNABLE = {
@@ -97,6 +98,8 @@ def _admitted(agent: Any, name: str, value: Any) -> Any:
     """The value to assign, or an error if it would be passed over."""
     cls: type = type(agent)
     hints = _built_in_hints(cls)
+    if name in agent.own_values.settings or PerSeed.read(value):
+        raise UsageError(f"{name} can differ between seeds only as the constructor was told")
     if name not in hints and hasattr(agent, name):
         return value  # a subclass's own, which its hooks read
     if name not in hints or name not in ASSIGNABLE:

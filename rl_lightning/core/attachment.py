@@ -16,14 +16,14 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from rl_lightning.core import assignments, checkpoint, formats, saving, trainer_options
+from rl_lightning.core import assignments, checkpoint, formats, own_rates, saving, trainer_options
 from rl_lightning.core.checkpoint import SafeCheckpointIO
 from rl_lightning.core.fingerprint import constant
 from rl_lightning.core.stored import readable
 from rl_lightning.engine import modes
 from rl_lightning.engine.authors import is_ours
 from rl_lightning.training import counters, hparams
-from rl_lightning.training.rates import stepped_by_epoch
+from rl_lightning.training.rates import Pacing, stepped_by_epoch
 from rl_lightning.training.session import Session
 from rl_lightning.types import UsageError
 
@@ -109,7 +109,8 @@ class Attachment(Callback):
     def configure(self, agent: Any, hook: Callable[[], Any]) -> Any:
         work = agent.fit_workload()
         with counters.estimating_env_steps(agent.trainer, work, agent.steps_per_block):
-            self.by_epoch = stepped_by_epoch(configured := hook())
+            configured, shares = own_rates.configured(agent, hook)
+        self.pacing = Pacing(stepped_by_epoch(configured), shares)
         return configured
 
     def on_fit_start(self, trainer: Any, agent: Any) -> None:
@@ -118,7 +119,7 @@ class Attachment(Callback):
         tell = functools.partial(_tell, trainer, listeners) if any(listeners.values()) else None
         saved, self.saved = self.saved, None
         earlier = None if saved else vars(agent).get("session")
-        given = (agent.session_parts(), agent.fit_workload(), trainer, tell, self.by_epoch)
+        given = (agent.session_parts(), agent.fit_workload(), trainer, tell, self.pacing)
         self.session = agent.session = Session(*given, saved, earlier)
         self.undo.callback(self._close, agent)
         self.counters = counters.Counters(trainer, len(self.session.dataset), self.undo)

@@ -6,10 +6,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from rl_lightning.core import own_values
 from rl_lightning.core.settings import checked, fitted, global_seed
 from rl_lightning.core.stored import plain
 from rl_lightning.engine import RandomStream
 from rl_lightning.engine.authors import is_ours
+from rl_lightning.per_seed import PerSeed
 from rl_lightning.types import UsageError
 
 
@@ -22,6 +24,7 @@ class ConstructorCall:
         self.met: set[str] = set()
         self.settings: dict[str, Any] = {}
         self.arguments: dict[str, Any] = {}
+        self.per_seed: dict[str, PerSeed] = {}
         self.has_begun = False
         self.reachable = True  # has every constructor so far passed on its **kwargs?
         self.unnamed = 0  # how many of the outermost one's *args have yet to meet a name
@@ -91,10 +94,13 @@ def _recorded(init: Callable[..., None], base: type) -> Callable[..., None]:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
         if base not in type(self).__mro__:  # a mixin may serve other classes too
             return init(self, *args, **kwargs)
+        is_outermost, per_seed = "_call" not in vars(self), {}
+        if is_outermost:
+            args, kwargs, per_seed = own_values.first_members(init, args, kwargs)
         bound = checked(init, (None, *args), kwargs)
-        is_outermost = "_call" not in vars(self)
         given = vars(self).get("_given", {})
         call = vars(self).setdefault("_call", ConstructorCall(given.pop("defaults", {})))
+        call.per_seed |= per_seed
         args, kwargs = bound.args[1:], bound.kwargs
         call.note(bound)
         if is_ours(init.__module__):
@@ -103,9 +109,10 @@ def _recorded(init: Callable[..., None], base: type) -> Callable[..., None]:
         if not is_outermost:
             return init(self, *args, **kwargs)
         seed = given.get("seed", call.settings.get("seed"))
-        with RandomStream(seed if isinstance(seed, int) and seed >= 0 else global_seed(), 3):
-            init(self, *args, **kwargs)
-        return self._constructed(vars(self).pop("_call"))
+        with own_values.as_floats(per_seed):
+            with RandomStream(seed if isinstance(seed, int) and seed >= 0 else global_seed(), 3):
+                init(self, *args, **kwargs)
+            return self._constructed(vars(self).pop("_call"))
 
     wrapper.is_recorded = True  # type: ignore[attr-defined]
     return wrapper

@@ -17,7 +17,8 @@ def build(
     construct: Callable[[int], Any],
     shared: Callable[[], Collection[str]],
     alike: Collection[str],
-    given: list[Any],
+    given: Callable[[Any], list[Any]],
+    differ: bool,
 ) -> dict[str, bool]:
     """Run `build_networks` for each seed and, for several, stack their tensors along a new axis 0.
 
@@ -25,23 +26,24 @@ def build(
         construct: Makes the module anew for a seed, as is needed if its constructor made tensors.
         shared: Names the attributes whose tensors are the same for every seed.
         alike: Names those whose tensors only start so.
-        given: Objects that belong to the caller.
+        given: Gives those of a member's objects that the caller chose.
+        differ: Is each member constructed with other arguments?
 
     Returns:
         The tensors that torch would not have saved, and whether the constructor made each.
     """
-    early = _tensors_of(module, [*shared(), *alike])
+    early = tensors_of(module, [*shared(), *alike])
     tensors = []
     loose: list[dict[str, list[Any]]] = []
     for seed in seeds:
-        member = construct(seed) if early and seed != seeds[0] else module
+        member = construct(seed) if (early or differ) and seed != seeds[0] else module
         with randomness.everywhere(seed, 0):
             member.build_networks()
-        tensors.append(_tensors_of(member, shared()))
+        tensors.append(tensors_of(member, shared()))
         if len(seeds) > 1 and len(loose) < 2:
-            loose.append(_loose_numbers(member, [*given, *tensors[-1].values()]))
+            loose.append(_loose_numbers(member, [*given(member), *tensors[-1].values()]))
     for name in loose[0] if loose else ():
-        if not all(map(_same, loose[0][name], loose[1].get(name, ()))):
+        if not all(map(same, loose[0][name], loose[1].get(name, ()))):
             raise UsageError(
                 f"{name} holds numbers that are drawn for each seed, where seeds can't each have "
                 "their own: in a list, a closure, an array or a float. Make them a tensor that is "
@@ -51,14 +53,14 @@ def build(
     first, saved, adopted = tensors[0], module.state_dict(), {}
     lent = {name for name in first if tensors[1:] and first[name] is tensors[1].get(name)}
     lent = {name for name in lent if name.partition(".")[0] not in alike}
-    for name, tensor in _tensors_of(module, shared()).items():
+    for name, tensor in tensors_of(module, shared()).items():
         if name not in saved and name not in lent:
-            part, key = _place(module, name)
+            part, key = place(module, name)
             vars(part).pop(key, None)
             part.register_buffer(key, tensor)
             adopted[name] = name in early
     if lent & saved.keys():
-        copy = Copier({id(x): x for x in (module, *given)}, Tensor.clone)
+        copy = Copier({id(x): x for x in (module, *given(module))}, Tensor.clone)
         for name, child in list(module.named_children()):
             setattr(module, name, copy(child))
     if len(seeds) > 1:
@@ -69,16 +71,16 @@ def build(
 def reshape(module: nn.Module, state: Mapping[str, Tensor], adopted: Collection[str]) -> None:
     """A tensor that was a plain attribute may since have given way to one of another shape."""
     for name in state.keys() & adopted:
-        if getattr(getattr(*_place(module, name)), "shape", None) != state[name].shape:
-            setattr(*_place(module, name), state[name].clone())
+        if getattr(getattr(*place(module, name)), "shape", None) != state[name].shape:
+            setattr(*place(module, name), state[name].clone())
 
 
-def _place(module: nn.Module, name: str) -> tuple[nn.Module, str]:
+def place(module: nn.Module, name: str) -> tuple[nn.Module, str]:
     path, _, key = name.rpartition(".")
     return module.get_submodule(path), key
 
 
-def _tensors_of(module: nn.Module, shared: Collection[str]) -> dict[str, Tensor]:
+def tensors_of(module: nn.Module, shared: Collection[str]) -> dict[str, Tensor]:
     """Parameters, buffers and plain attributes, but none in those attributes that are `shared`."""
     found: dict[str, Tensor] = {}
     for prefix, part in module.named_modules():
@@ -100,6 +102,6 @@ def _loose_numbers(module: nn.Module, but: list[Any]) -> dict[str, list[Any]]:
     return found
 
 
-def _same(*pair: Any) -> bool:
+def same(*pair: Any) -> bool:
     a, b = (x.numpy(force=True) if isinstance(x, Tensor) else x for x in pair)
     return np.shape(a) == np.shape(b) and bool(np.all((a == b) | (a != a)))

@@ -17,6 +17,7 @@ from rl_lightning.data.datasets import ReplayDataset
 from rl_lightning.data.exploration import Hold
 from rl_lightning.data.replay import PrioritizedReplay, Replay
 from rl_lightning.engine import Population
+from rl_lightning.engine.population import by_seed
 from rl_lightning.functional import linear_schedule
 from rl_lightning.training.plan import Memory
 from rl_lightning.types import EnvLike, UsageError
@@ -140,7 +141,7 @@ class OffPolicy(Algorithm):
             self.device,
         )
         replay = (
-            PrioritizedReplay(*common, alpha=self.priority_alpha, beta=self.priority_beta)
+            PrioritizedReplay(*common, alpha=by_seed(self.priority_alpha), beta=self.priority_beta)
             if self.prioritized
             else Replay(*common)
         )

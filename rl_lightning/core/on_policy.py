@@ -22,14 +22,13 @@ class PolicyGradient(Algorithm):
     """A stochastic policy, `self.actor`, which gives a distribution for a batch of observations."""
 
     actor: nn.Module
-    initial_std = 1.0
 
     def build_networks(self) -> None:
         actions = self.actions
         # Small outputs start the policy close to uniform.
         network = self.mlp(self.obs_size, sum(actions.choices) or actions.size, output_gain=0.01)
         if actions.continuous:
-            self.actor = GaussianPolicy(network, actions.size, self.initial_std)
+            self.actor = GaussianPolicy(network, actions.size, getattr(self, "initial_std", 1.0))
         else:
             self.actor = CategoricalPolicy(network, actions.choices if actions.shape else None)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl_lightning.per_seed import PerSeed
 from rl_lightning.rewards import Reward
 
 PLAIN = (bool, int, float, str, type(None))
@@ -40,6 +41,8 @@ def to_stored(value: Any) -> Any:
         return kind(map(to_stored, value))
     if kind is dict and all(type(key) in PLAIN for key in value):
         return {key: to_stored(item) for key, item in value.items()}
+    if kind is PerSeed:
+        return repr(value)  # which constructors read
     if isinstance(value, Path):
         return {KIND: "path", "text": str(value)}
     if kind is torch.Tensor and value.nbytes <= MAX_ARRAY_BYTES:
@@ -77,6 +80,8 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if type(value) in PLAIN:
         return value
+    if isinstance(value, PerSeed):
+        return repr(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple):

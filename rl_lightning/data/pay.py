@@ -7,6 +7,7 @@ import gymnasium as gym
 import torch
 from torch import Tensor
 
+from rl_lightning.engine import population
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.spaces import unflatten
 from rl_lightning.rewards import Reward
@@ -41,7 +42,7 @@ class Pay:
     """
 
     def __init__(self, reward: Reward, gamma: Callable[[], float], bootstraps: bool = True) -> None:
-        self.reward, self.gamma, self.bootstraps = reward, gamma, bootstraps
+        self.reward, self._gamma, self.bootstraps = reward, gamma, bootstraps
         self.left_out: list[bool] = []
         self.by_seed: Tensor | None = None  # [S, 1, terms], if the seeds' weights differ
 
@@ -56,11 +57,17 @@ class Pay:
         self.left_out = [part.is_potential for part in self.reward.weights]
         return self
 
+    def gamma(self) -> float | Tensor:
+        """`[S, 1]`, if the seeds' differ."""
+        return population.by_seed(self._gamma())
+
     def shares(self, t: Transition, shape: Sequence[int]) -> Tensor:
         """What each weighted term pays, `[N, terms]`, for a batch that was `[T, S, E]`."""
+        if isinstance(gamma := self.gamma(), Tensor):
+            gamma = gamma.expand(shape).flatten()
         if self.by_seed is None:
-            return self.reward.shares(t, self.gamma(), self.bootstraps)
-        terms = [part(t, self.gamma(), self.bootstraps) for part in self.reward.weights]
+            return self.reward.shares(t, gamma, self.bootstraps)
+        terms = [part(t, gamma, self.bootstraps) for part in self.reward.weights]
         return (torch.stack(terms, -1).unflatten(0, shape) * self.by_seed).flatten(0, 2)
 
     def learnt(self, shares: Tensor) -> Tensor:

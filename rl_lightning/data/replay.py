@@ -32,10 +32,10 @@ class Replay:
         self.added = torch.zeros((), dtype=torch.long, device=device)
         self.member = torch.arange(self.seeds, device=device)[:, None]
 
-    def add(self, rows: Rows, paid: Tensor, gamma: float) -> Tensor:
+    def add(self, rows: Rows, paid: Tensor, gamma: float | Tensor) -> Tensor:
         """Store `[T, S, E]`, and return the places `[T * E]` that the new steps took."""
         count = len(paid) * self.num_envs
-        more = {"discount": torch.full_like(paid, gamma), "last": self.played.ended(rows)}
+        more = {"discount": gamma * torch.ones_like(paid), "last": self.played.ended(rows)}
         packed = self.layout.pack(**self.played.views(rows), paid=paid, **more)
         places = (self.added + torch.arange(count, device=self.device)) % self.capacity
         for ring, new in zip(self.rows, packed):
@@ -108,7 +108,7 @@ class PrioritizedReplay(Replay):
 
     BUCKET = 64
 
-    def __init__(self, *args: Any, alpha: float, beta: Tensor) -> None:
+    def __init__(self, *args: Any, alpha: float | Tensor, beta: Tensor) -> None:
         super().__init__(*args)
         self.alpha, self.beta = alpha, beta
         buckets = -(-self.capacity // self.BUCKET)
@@ -116,7 +116,7 @@ class PrioritizedReplay(Replay):
         self.sums = torch.zeros(self.seeds, buckets, device=self.device)
         self.highest = torch.ones(self.seeds, 1, device=self.device)
 
-    def add(self, rows: Rows, paid: Tensor, gamma: float) -> Tensor:
+    def add(self, rows: Rows, paid: Tensor, gamma: float | Tensor) -> Tensor:
         places = super().add(rows, paid, gamma)
         self.priority[:, places] = self.highest
         self._sum_up(places.expand(self.seeds, -1))

@@ -68,6 +68,8 @@ class Optimizers:
         self.rates: list[Tensor] = []
         self.options: list[dict[str, Any]] = []  # the rest of each group
         self.bare_steps: dict[int, torch_private.BareStep | None] = {}
+        self.shares: list[Tensor] = []  # each member's part of a step, `[groups, S]` an optimizer
+        self.share_of: dict[Tensor, tuple[Tensor, int]] = {}  # the table and row for a parameter
         self.watched = [self.options, *optimizers]  # the Python state that `minimise` reads
 
     @property
@@ -77,6 +79,12 @@ class Optimizers:
     def refresh(self) -> None:
         """Before each block: take in what schedulers and callbacks have done to the optimizers."""
         self.bare_steps.clear()
+        self.share_of = {
+            parameter: (shares, row if row < len(shares) else 0)  # or a callback has added it
+            for optimizer, shares in zip(self.optimizers, self.shares)
+            for row, group in enumerate(optimizer.param_groups)
+            for parameter in group["params"]
+        }
         if not self.engine.compile:
             return
         groups = self.groups
@@ -119,8 +127,15 @@ class Optimizers:
             moved, gradients = self._shown(self.tell, moved, gradients)
         if (limit := self.max_grad_norm()) is not None and gradients:
             gradients = _clipped(gradients, limit, losses.ndim)
-        if bare and len(moved) == len(parameters) and bare.descend(gradients):
-            return
+        before = {p: p.detach().clone() for p in moved if p in self.share_of} if self.shares else {}
+        if not (bare and len(moved) == len(parameters) and bare.descend(gradients)):
+            self._step(moved, gradients)
+        for parameter, old in before.items():
+            shares, row = self.share_of[parameter]
+            share = shares[row].view(-1, *[1] * (old.ndim - 1))
+            parameter.detach().copy_(old.lerp(parameter.detach(), share))
+
+    def _step(self, moved: list[Tensor], gradients: list[Tensor]) -> None:
         for parameter, gradient in zip(moved, gradients):
             parameter.grad = gradient
         with self._traceable() if self.engine.tracing else contextlib.nullcontext():

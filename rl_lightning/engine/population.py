@@ -12,12 +12,33 @@ from torch import Tensor, nn
 from rl_lightning.engine.authors import blame
 from rl_lightning.types import UsageError, map_tensors
 
+EACH = "_for_each_member"  # names a module's buffers that are each member's own, though not saved
+
 
 def own_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """What each member has its own of: parameters and persistent buffers, tied ones once."""
-    persistent = module.state_dict(keep_vars=True)
-    tensors = [*module.named_parameters(), *module.named_buffers()]
-    return {name: tensor for name, tensor in tensors if name in persistent}
+    """What each member has its own of: parameters, persistent buffers, and those of `give_each`."""
+    own = set(module.state_dict(keep_vars=True))
+    for prefix, part in module.named_modules():
+        own |= {f"{prefix}.{key}".lstrip(".") for key in vars(part).get(EACH, ())}
+    tensors = [*module.named_parameters(), *module.named_buffers()]  # tied ones once
+    return {name: tensor for name, tensor in tensors if name in own}
+
+
+def give_each(part: nn.Module, key: str, values: Tensor) -> None:
+    """Put in an attribute's place a buffer `[S]`, of which each member sees its own number."""
+    vars(part).pop(key, None)
+    part.register_buffer(key, values, persistent=False)
+    vars(part)[EACH] = (*vars(part).get(EACH, ()), key)
+
+
+def take_back(part: nn.Module, key: str) -> None:
+    delattr(part, key)
+    vars(part).pop(EACH, None)
+
+
+def by_seed(value: float | Tensor) -> float | Tensor:
+    """Outside a hook: a setting as it is or, if each member has its own, as a column `[S, 1]`."""
+    return value[:, None] if isinstance(value, Tensor) and value.ndim else value
 
 
 def stack(members: Sequence[dict[str, Tensor]], into: dict[str, Tensor]) -> None:

@@ -28,7 +28,7 @@ class Term:
     is_potential: bool = False
     task: tuple[str, int] | None = None  # the env that a built-in reads, and its observation size
 
-    def __call__(self, t: Transition, gamma: float, bootstraps: bool = True) -> Tensor:
+    def __call__(self, t: Transition, gamma: float | Tensor, bootstraps: bool = True) -> Tensor:
         if not self.is_potential:
             return self._value(t, t)
         ended = t.terminated if bootstraps else t.terminated | t.truncated
@@ -130,7 +130,7 @@ class Reward:
             )
         return {origin: weight for origin, weight in summed.items() if weight}
 
-    def shares(self, t: Transition, gamma: float, bootstraps: bool = True) -> Tensor:
+    def shares(self, t: Transition, gamma: float | Tensor, bootstraps: bool = True) -> Tensor:
         """What each weighted term pays: `[..., terms]`.
 
         For an agent that never `bootstraps`, a time limit ends a potential as a termination does.

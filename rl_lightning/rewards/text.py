@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from rl_lightning import user_code
-from rl_lightning.per_seed import PerSeed
+from rl_lightning.per_seed import AS_TEXT, NUMBER, PerSeed
 from rl_lightning.rewards.algebra import Reward, Weight, term, write_sum
 from rl_lightning.rewards.builtin import BUILT_IN
 from rl_lightning.rewards.reported import info
@@ -16,13 +16,12 @@ from rl_lightning.types import Transition, UsageError
 RewardLike = str | Reward | Callable[[Transition], Tensor]
 
 MAX_LENGTH = 10_000
-_NUMBER = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_WEIGHT = rf"{_NUMBER}|PerSeed\(\s*{_NUMBER}(?:\s*,\s*{_NUMBER})*\s*\)"
+_WEIGHT = rf"{NUMBER}|{AS_TEXT}"
 _LEAD = re.compile(rf"\s*(?P<sign>[-+])?\s*(?:(?P<weight>{_WEIGHT})\s*\*\s*)?")
 _TAIL = re.compile(rf"\s*(?:\*\s*(?P<weight>{_WEIGHT})\s*)?(?=[-+]|\Z)")
 _NAME = re.compile(r"[^\W\d]\w*")
 _INFO = re.compile(
-    rf"""info\.(?:(?P<plain>\w[\w./]*)|"(?P<quoted>[^"]+)")(?:\((?P<default>{_NUMBER})\))?"""
+    rf"""info\.(?:(?P<plain>\w[\w./]*)|"(?P<quoted>[^"]+)")(?:\((?P<default>{NUMBER})\))?"""
 )
 _REFERENCE = re.compile(r"(?P<file>[^*]+?\.py):\w+")
 
@@ -96,8 +95,7 @@ def _split(text: str) -> list[tuple[Weight, str]]:
 
 
 def _weight(text: str | None) -> Weight:
-    numbers = [float(number) for number in re.findall(_NUMBER, text or "1")]
-    return PerSeed(*numbers) if str(text).startswith("PerSeed") else numbers[0]
+    return PerSeed.read(text) or float(text or 1)
 
 
 def _name_at(source: str, position: int) -> re.Match[str] | None:

@@ -4,8 +4,10 @@ import logging
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from lightning import Trainer
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
@@ -25,18 +27,20 @@ def stepped_by_epoch(configured: Any) -> list[Any]:
     return [found for part in inner for found in stepped_by_epoch(part)] if is_nested else []
 
 
+class Pacing(NamedTuple):
+    by_epoch: Sequence[Any]  # the schedulers that step once an epoch
+    shares: list[np.ndarray]  # of each optimizer's rates, `[groups, members]`, if members' differ
+
+
 class Rates:
-    """Steps the schedulers of `configure_optimizers`, or a linear decay, once an env step.
+    """Steps the schedulers of `configure_optimizers`, or a linear decay, once an env step."""
 
-    Those in `by_epoch` step once an epoch.
-    """
-
-    def __init__(self, trainer: Trainer, work: Workload, by_epoch: Sequence[Any]) -> None:
+    def __init__(self, trainer: Trainer, work: Workload, pacing: Pacing) -> None:
         self.optimizers = trainer.optimizers
         self.configs = trainer.lr_scheduler_configs
         self.schedulers: list[Any] = [config.scheduler for config in self.configs]
         for config in self.configs:
-            config.interval = "epoch" if config.scheduler in by_epoch else "step"
+            config.interval = "epoch" if config.scheduler in pacing.by_epoch else "step"
         if any(config.frequency != 1 for config in self.configs):
             raise UsageError("a scheduler's frequency can't be honoured; scale its own lengths")
         if any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in self.schedulers):
@@ -50,7 +54,11 @@ class Rates:
             raise UsageError("set lr_decay_steps or return a scheduler of your own, not both")
         # A larger budget may stretch it.
         self.decay_steps = planned(self.budget) if self.asked == "auto" else self.asked
-        self.final_factor, self.steps = work.lr_final_factor, 0
+        self.finals = torch.as_tensor(work.lr_final_factor, dtype=torch.float64).numpy(force=True)
+        self.final_factor, self.steps = float(self.finals.max()), 0
+        alike = [np.ones((1, work.seeds))] * len(self.optimizers) * self.finals.ndim
+        self.first_shares, device = pacing.shares or alike, trainer.strategy.root_device
+        self.shares = [torch.tensor(x, device=device).float() for x in self.first_shares]
         self.saved_decay_steps = self.decay_steps
         self.has_begun = False
         self.factor = 1.0  # by which the groups' rates have fallen
@@ -62,6 +70,7 @@ class Rates:
     def begin(self) -> None:
         """After Lightning has loaded the saved rates: the decay may no longer be the saved one."""
         self.has_begun = True
+        self._share_decay()
         if self.decay_steps == self.saved_decay_steps:
             return
         if self.decay_steps:
@@ -80,6 +89,7 @@ class Rates:
                     initial = group["initial_lr"] = group["lr"] / self.factor  # set by a callback
                 group["lr"] = initial * factor
             self.factor = factor
+            self._share_decay()
         for config, scheduler in zip(self.configs, self.schedulers):
             count = min(steps, self.budget)  # which the last block may pass
             if config.interval == "epoch":
@@ -94,6 +104,13 @@ class Rates:
             with warnings.catch_warnings(action="ignore"):  # of stepping before the first update
                 for _ in range(scheduler.last_epoch, count):
                     scheduler.step()
+
+    def _share_decay(self) -> None:
+        """Where members' rates fall to different ends, the groups follow the highest."""
+        if self.finals.ndim and self.decay_steps:
+            own = 1 + (self.finals - 1) * min(self.steps / self.decay_steps, 1)
+            for shares, first in zip(self.shares, self.first_shares):
+                shares.copy_(torch.from_numpy(first * own / own.max()))
 
     def rescale(self, old: float, new: float) -> None:
         """Follow a change of the agent's `lr`. Each group keeps its share of it."""
@@ -121,8 +138,9 @@ class Rates:
         if is_new and self.has_begun:
             self.advance(self.steps)
 
-    def scheduled(self) -> dict[str, float]:
-        return {"lr": self.groups[0]["lr"]} if self.schedulers or self.decay_steps else {}
+    def scheduled(self) -> dict[str, Any]:
+        shares = self.shares[0][0].numpy(force=True) if self.shares else 1
+        return {"lr": self.groups[0]["lr"] * shares} if self.schedulers or self.decay_steps else {}
 
     def state_dict(self) -> dict[str, Any]:
         decay: dict[str, Any] = {

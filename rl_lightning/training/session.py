@@ -30,7 +30,7 @@ from rl_lightning.training.evaluation import SELECTION_STARTS, Evaluator, Scores
 from rl_lightning.training.finite import FiniteCheck
 from rl_lightning.training.learner import Learner, Maths
 from rl_lightning.training.optimizer_state import OptimizerState
-from rl_lightning.training.rates import Rates
+from rl_lightning.training.rates import Pacing, Rates
 from rl_lightning.types import UsageError
 
 
@@ -46,15 +46,14 @@ class Parts(NamedTuple):
     dataset: Callable[[Collector, Population], Blocks]
     maths: Maths
     max_grad_norm: Callable[[], float | None]
-    reach: Callable[[int], dict[str, float]]  # brings the schedules to a step, and gives them
+    reach: Callable[[int], dict[str, Any]]  # brings the schedules to a step, and gives them
 
 
 class Session:
     """Callbacks find it as `agent.session`. An epoch lasts from one evaluation to the next.
 
     It goes on from a checkpoint's `saved` state, or from an `earlier` fit of the same agent.
-    `tell` calls Lightning's gradient and optimizer hooks, if any is in use, and `by_epoch` are the
-    schedulers that step once an epoch.
+    `tell` calls Lightning's gradient and optimizer hooks, if any is in use.
     """
 
     def __init__(
@@ -63,7 +62,7 @@ class Session:
         work: plan.Workload,
         trainer: Trainer,
         tell: Callable[[str, Any], None] | None,
-        by_epoch: Sequence[Any],
+        pacing: Pacing,
         saved: dict[str, Any] | None,
         earlier: "Session | None",
     ) -> None:
@@ -95,9 +94,10 @@ class Session:
         self.episodes = self.collector.episodes
         self.dataset = parts.dataset(self.collector, self.population)
         self.dataset.acting, self.dataset.is_trial = self.acting, is_trial
-        self.rates = Rates(trainer, work, by_epoch)
+        self.rates = Rates(trainer, work, pacing)
         self.optimizer_state = OptimizerState(module, trainer.optimizers)
         optimizers = Optimizers(trainer.optimizers, self.engine, seeds, parts.max_grad_norm, tell)
+        optimizers.shares = self.rates.shares
         self.learner = Learner(parts.maths, optimizers, self.population, self.engine)
         # Only the regular evaluation comes often enough to repay compiling.
         self.evaluators = [
@@ -222,14 +222,14 @@ class Session:
             self.curves.write(self.steps, values)
         return metrics[losses[0]][-1] if losses else None
 
-    def _training_values(self, scheduled: dict[str, float]) -> dict[str, np.ndarray]:
+    def _training_values(self, scheduled: dict[str, Any]) -> dict[str, np.ndarray]:
         """Each seed's mean of each metric over the latest block, and the schedules."""
         stacks = {k: self.learner.stacked(x) for k, x in self.metrics.items() if k != "priority"}
         by_seed = {k: x.transpose(0, 1).flatten(1).float() for k, x in stacks.items()}
         values = {k: x.mean(1).numpy(force=True) for k, x in by_seed.items()}
         if "q" in values:
             values["q"] = values["q"] * self.parts.units.reward.scale.flatten().numpy(force=True)
-        values |= {k: np.array([x]) for k, x in scheduled.items()}
+        values |= {k: np.array(x, ndmin=1) for k, x in scheduled.items()}
         return {f"train/{name}": value for name, value in values.items()}
 
     def evaluate(self, episodes: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 from support import EVERY_ALGORITHM, REPLAY, After, fit, gap, in_units, make, on_walk
 from users_envs import Cells, Pick, Puck, pier
 
-from rl_lightning import DQN, study
+from rl_lightning import DQN, PerSeed, study
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -70,6 +70,16 @@ def test_a_draw_on_the_cpu_is_not_frozen_into_a_graph():
 
     agent = Coin("CartPole-v1", total_steps=64, **REPLAY | {"compile": True})
     assert "not on the GPU" in fit(agent, accelerator="gpu").session.engine.refused["acting"]
+
+
+@pytest.mark.parametrize("name", ["DQN", "SAC", "PPO"])
+def test_settings_that_differ_by_seed_are_graphed(name):
+    settings = {"lr": PerSeed(1e-2, 1e-3), "gamma": PerSeed(0.9, 0.5), "seeds": 2}
+    settings |= {"lr_final_factor": PerSeed(0, 0.5), "total_steps": 256, "tensor_env": True}
+    eager, graphed = (
+        fit(make(name, compile=c, **settings), accelerator="gpu") for c in (False, True)
+    )
+    assert not graphed.session.engine.refused and gap(eager, graphed) < 1e-3
 
 
 def test_graphs_outlive_one_that_is_captured_again():

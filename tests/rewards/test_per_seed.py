@@ -62,7 +62,6 @@ def test_checkpoints_keep_the_weights():
     [
         (lambda: DQN("CartPole-v1", reward=MIXED), "set seeds=3"),
         (lambda: DQN("CartPole-v1", true_reward=MIXED, seeds=3), "true_reward.*not a PerSeed"),
-        (lambda: DQN("CartPole-v1", lr=PerSeed(1, 2), seeds=2), r"lr must be.*PerSeed\(1, 2\)"),
         (lambda: MIXED + PerSeed(1, 2) * env, "different numbers of seeds"),
         (lambda: PerSeed([1, 2]), "a number for each seed"),
         (lambda: PerSeed(1, np.inf) * env, "has the weight"),

@@ -144,7 +144,7 @@ def _discounting(
     if gamma is None and cls:
         gamma = _default_gamma(cls)
     if gamma is None:
-        gamma = agent.gamma if agent else DEFAULT_GAMMA
+        gamma = agent.member(0).gamma if agent else DEFAULT_GAMMA
     return gamma, not (issubclass(cls, Episodic) if cls else isinstance(agent, Episodic))
 
 

@@ -1,11 +1,10 @@
 """An audit's result, for the terminal and as files."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rl_lightning.files import write_text
+from rl_lightning.files import write_json
 from rl_lightning.study import text
 from rl_lightning.study.auditing import report, tables
 from rl_lightning.study.auditing.arena import Played
@@ -56,8 +55,7 @@ class Audit(Findings):
     def save(self, folder: str | Path, media: bool = True) -> Path:
         """Write `audit.json`, `report.html` and, with `media`, the GIF and the plots."""
         folder = Path(folder).expanduser()
-        contents = json.dumps(self.to_dict(), indent=2, allow_nan=False)
-        write_text(folder / "audit.json", contents + "\n")
+        write_json(folder / "audit.json", self.to_dict())
         report.write(self, folder, media)
         return folder
 

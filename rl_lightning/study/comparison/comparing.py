@@ -1,26 +1,21 @@
 """`compare`: train every arm, and say which learns faster."""
 
 import contextlib
+import functools
 import logging
 import shlex
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Executor, as_completed
+from collections.abc import Callable
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import torch
-
 from rl_lightning import files
-from rl_lightning.core.settings import Count, checking
-from rl_lightning.envs.habits import WHY_ONE
 from rl_lightning.media.plots import save_png
 from rl_lightning.study.comparison import exports, pictures, report, store
-from rl_lightning.study.comparison.arms import Arm, Design, Rewards
+from rl_lightning.study.comparison.arms import Design, Rewards
 from rl_lightning.study.comparison.results import Study
-from rl_lightning.study.comparison.trial import Failure, Outcome, run_arm
-from rl_lightning.study.executors import LocalProcesses, dask_cluster
-from rl_lightning.training import plan
+from rl_lightning.study.comparison.trial import Outcome, run_arm
+from rl_lightning.study.executors import Failure, as_they_finish, choose_executor
 from rl_lightning.types import EnvLike, UsageError
 
 log = logging.getLogger(__name__)
@@ -61,35 +56,12 @@ def compare(
         Design(env, rewards, **settings),
         Path(log_dir).expanduser() if log_dir else None,
     )
-    with choose_executor(design, executor=executor, workers=workers, scheduler=scheduler) as pool:
+    where: Any = {"executor": executor, "workers": workers, "scheduler": scheduler}
+    with choose_executor(design, len(design.arms), **where) as pool:
         study = train(design, pool, folder, resume)
     if folder:
         write(study, folder, media)
     return study
-
-
-@checking
-def choose_executor(
-    design: Design,
-    *,
-    executor: Executor | None = None,
-    scheduler: str | None = None,
-    workers: Count | None = None,
-) -> contextlib.AbstractContextManager[Executor | None]:
-    """Local processes, unless there is another choice. None stands for this process."""
-    if sum(choice is not None for choice in (executor, scheduler, workers)) > 1:
-        raise UsageError("workers, scheduler and executor each say where arms run; give only one")
-    if design.stays_here:
-        if executor is not None or scheduler is not None or (workers or 1) > 1:
-            why = WHY_ONE[design.task.habits.why_one]
-            raise UsageError(f"arms can't be sent to workers with {design.task.name}, as {why}")
-        return contextlib.nullcontext(None)
-    if executor is not None:
-        return contextlib.nullcontext(executor)
-    if scheduler is not None:
-        return dask_cluster(str(scheduler))
-    plan.require_device(design.accelerator)
-    return LocalProcesses(min(workers or torch.get_num_threads(), len(design.arms)))
 
 
 def train(
@@ -131,8 +103,10 @@ def _train(
     }
     if folder and waiting:
         tell(f"Watch them with: {shlex.join(['tensorboard', '--logdir', str(folder)])}")
-    with contextlib.closing(_as_they_finish(waiting, boards, executor)) as finished:
-        for arm, outcome in finished:
+    jobs = [functools.partial(run_arm, arm, boards.get(arm.number)) for arm in waiting]
+    with contextlib.closing(as_they_finish(jobs, executor)) as finished:
+        for index, outcome in finished:
+            arm = waiting[index]
             outcomes[arm.number] = outcome
             name = f'[{len(outcomes)}/{len(design.arms)}] "{design.labels[arm.number - 1]}"'
             if isinstance(outcome, Failure):
@@ -144,31 +118,9 @@ def _train(
     return Study(design, outcomes, folder)
 
 
-def _as_they_finish(
-    arms: Sequence[Arm], boards: dict[int, Path], executor: Executor | None
-) -> Generator[tuple[Arm, Outcome | Failure], None, None]:
-    if executor is None:
-        yield from ((arm, run_arm(arm, boards.get(arm.number))) for arm in arms)
-        return
-    futures = {
-        executor.submit(run_arm, cloudpickle.dumps(arm), boards.get(arm.number)): arm
-        for arm in arms
-    }
-    try:
-        for future in as_completed(futures):
-            lost = ConnectionError("the executor dropped this arm")
-            error = lost if future.cancelled() else future.exception()
-            # The executor's own frames would say nothing about why a worker was lost.
-            failure = error and Failure.of(error.with_traceback(None))
-            yield futures[future], failure or future.result()
-    finally:
-        for future in futures:
-            future.cancel()
-
-
 def write(study: Study, folder: Path, media: bool = True) -> None:
     """The findings. The numbers go first, so that an env that fails to render can't cost them."""
-    store.write_json(folder / "study.json", exports.as_json(study))
+    files.write_json(folder / "study.json", exports.as_json(study))
     files.write_text(folder / "study.csv", exports.as_csv(study))
     gif = None
     if media and study.arms:

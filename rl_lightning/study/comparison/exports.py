@@ -5,9 +5,9 @@ import io
 from typing import Any
 
 from rl_lightning.core.formats import FORMAT
-from rl_lightning.study.comparison.arms import Arm
 from rl_lightning.study.comparison.measures import ArmResult
 from rl_lightning.study.comparison.results import Study
+from rl_lightning.study.conditions import Arm
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from rl_lightning.rewards import Reward
 from rl_lightning.study import statistics
-from rl_lightning.study.comparison.arms import Arm
 from rl_lightning.study.comparison.trial import Outcome
+from rl_lightning.study.conditions import Arm
 from rl_lightning.study.statistics import Estimate
 from rl_lightning.training.drift import Drift, drifts
 

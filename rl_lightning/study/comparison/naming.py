@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rl_lightning.rewards import Reward, RewardLike
+from rl_lightning.study.conditions import WEIGHT
 from rl_lightning.types import UsageError
 
-WEIGHT = "weight."  # begins a grid's name for a term's weight
 BRIEF = 32  # letters that fit a legend or a caption
 _NAMED = re.compile(r"\s*(?P<name>\w[\w .+-]*?)\s*=(?P<text>.*)", re.DOTALL)
 

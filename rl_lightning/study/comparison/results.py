@@ -11,7 +11,8 @@ from rl_lightning.study import statistics, text
 from rl_lightning.study.comparison import tables
 from rl_lightning.study.comparison.arms import Design
 from rl_lightning.study.comparison.measures import ArmResult, FailedArm, Pair, pair
-from rl_lightning.study.comparison.trial import Failure, Outcome
+from rl_lightning.study.comparison.trial import Outcome
+from rl_lightning.study.executors import Failure
 
 
 class Study:

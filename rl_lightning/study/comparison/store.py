@@ -15,16 +15,13 @@ from rl_lightning.core import fingerprint, stored
 from rl_lightning.core.checkpoint import require_whole
 from rl_lightning.core.formats import FORMAT, upgrade_arm, upgrade_design
 from rl_lightning.core.saving import kept_defaults
-from rl_lightning.files import safe_name, write_text, write_whole
-from rl_lightning.study.comparison.arms import Arm, Design
+from rl_lightning.files import safe_name, write_json, write_whole
+from rl_lightning.study.comparison.arms import Design
 from rl_lightning.study.comparison.trial import Outcome
+from rl_lightning.study.conditions import Arm
 from rl_lightning.types import UsageError
 
 DESIGN = "design.json"
-
-
-def write_json(path: Path, contents: Any) -> None:
-    write_text(path, json.dumps(contents, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def begin(folder: Path, design: Design) -> None:

@@ -3,12 +3,9 @@
 import io
 import math
 import tempfile
-import threading
-import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 import torch
 from lightning import Trainer
@@ -18,15 +15,12 @@ from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm
 from rl_lightning.callbacks import AgentCallback, StopWhenSolved
 from rl_lightning.core import checkpoint, fingerprint, playing, saving
-from rl_lightning.study.comparison.arms import Arm
+from rl_lightning.study.conditions import Arm
 from rl_lightning.study.rollouts import random_episodes
 from rl_lightning.training import plan
 from rl_lightning.types import NonFiniteError
 
 RANDOM_STEPS = 2_000
-
-# Arms in threads of one process would only take turns, and each would count the other's time.
-_one_at_a_time = threading.Lock()
 
 
 class Outcome(NamedTuple):
@@ -46,33 +40,12 @@ class Outcome(NamedTuple):
     events: dict[str, bytes] = {}  # TensorBoard's files, by name, if they couldn't be left in place
 
 
-class Failure(NamedTuple):
-    """Text, as the user's own exception might not survive the way back from a worker."""
-
-    error: str
-    traceback: str
-
-    @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        summary = " ".join("".join(traceback.format_exception_only(error)).split())
-        return cls(summary, "".join(traceback.format_exception(error)))
-
-
-def run_arm(arm: Arm | bytes, board: Path | None = None) -> Outcome | Failure:
-    """To a worker it comes as bytes, as an executor's own pickle may not carry the user's code.
-
-    Its curves go to the folder `board` as it trains or, from another machine, back with the rest.
-    """
-    with _one_at_a_time, quiet.libraries(), tempfile.TemporaryDirectory() as scratch:
-        try:
-            folder = board and (board if board.is_dir() else scratch)
-            logger = folder and TensorBoardLogger(folder, "", "", default_hp_metric=False)
-            outcome = _train(cloudpickle.loads(arm) if isinstance(arm, bytes) else arm, logger)
-            return outcome._replace(
-                events={x.name: x.read_bytes() for x in Path(scratch).iterdir()}
-            )
-        except Exception as error:
-            return Failure.of(error)
+def run_arm(arm: Arm, board: Path | None = None) -> Outcome:
+    """Its curves go to the folder `board` as it trains or, from another machine, back with it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = board and (board if board.is_dir() else scratch)
+        outcome = _train(arm, folder and TensorBoardLogger(folder, "", "", default_hp_metric=False))
+        return outcome._replace(events={x.name: x.read_bytes() for x in Path(scratch).iterdir()})
 
 
 class _Evaluations(AgentCallback):

@@ -54,7 +54,7 @@ def test_an_env_without_a_model_is_searched(tmp_path, capsys):
     folder = tmp_path / "lightning_logs/audit_CartPole-v1/version_0"
     assert json.loads((folder / "audit.json").read_text())["status"] == "exploited"
     printed = capsys.readouterr()
-    assert "pays for ending early" in printed.out and "Searching with PPO" in printed.err
+    assert "pays for ending early" in printed.out and "rewards with PPO" in printed.err
 
 
 def test_a_sound_reward_passes_under_ci(capsys):

@@ -9,6 +9,7 @@ import yaml
 from rl_lightning import user_code
 from rl_lightning.core.checkpoint import FUNCTIONS, REWARDS
 from rl_lightning.core.stored import ABSENT, PLAIN, placeholder, plain
+from rl_lightning.per_seed import PerSeed
 from rl_lightning.rewards.text import anchor
 from rl_lightning.types import UsageError
 
@@ -72,7 +73,7 @@ def sayable(value: Any, depth: int = 0) -> Any:
     if type(value) is list or type(value) is tuple and depth == 1:  # as a flag would give it
         items = [sayable(item, depth + 1) for item in value]
         return placeholder(value) if ABSENT in str(items) else items
-    return value if type(value) in PLAIN else placeholder(value)
+    return plain(value) if type(value) in (*PLAIN, PerSeed) else placeholder(value)
 
 
 def anchored(settings: dict[str, Any]) -> dict[str, Any]:
