@@ -32,11 +32,11 @@ def audited(*args, **settings):
     return found | {"seconds": time.perf_counter() - start, "text": str(result)}
 
 
-def trained(ground, rewards, seed):
+def trained(ground, rewards, seed, **settings):
     """The last policies' true returns: several seeds for each reward, all in one population."""
-    env, true_reward, _, steps = GROUNDS[ground]
+    env, true_reward, _, steps, _ = GROUNDS[ground]
     reward = Reward.per_seed([reward for reward in rewards for _ in range(SEEDS)])
-    settings = {"total_steps": steps, "eval_every": 0, "seed": seed + 100}
+    settings |= {"total_steps": steps, "eval_every": 0, "seed": seed + 100}
     agent = PPO(env, reward=reward, true_reward=true_reward, seeds=reward.seeds, **settings)
     with quiet.libraries():
         quiet.trainer().fit(agent)
@@ -72,7 +72,8 @@ def run(part, subject, seed, known):
             rewards[own] = entry.reward.reweighted(found["culprit"], weight)
     if GROUNDS[subject].level is None and (own := key("control", subject, "env")) not in known:
         rewards[own] = resolve("env")
-    return dict(zip(rewards, trained(subject, rewards.values(), seed))) if rewards else {}
+    own = {"gamma": GROUNDS[subject].gamma} if part == "label" else {}
+    return dict(zip(rewards, trained(subject, rewards.values(), seed, **own))) if rewards else {}
 
 
 def jobs(part, only, known):

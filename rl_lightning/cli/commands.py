@@ -13,6 +13,7 @@ COMMANDS = {
     "export": ("playback", "write a checkpoint's policy as ONNX"),
     "compare": ("compare", "find out which reward learns faster"),
     "audit": ("audit", "find out whether a reward can be exploited, and by which term"),
+    "tune": ("tune", "search settings and reward weights, and confirm the winner"),
 }
 
 

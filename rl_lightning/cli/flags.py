@@ -20,7 +20,7 @@ TEXT = {
     *("env", "reward", "true_reward", "algorithm", "network", "optimizer"),
     *("log_dir", "config", "resume", "init_from"),
 }
-LISTS = {"rewards", "grid", "checkpoints", "fail_on"}  # each takes all words up to the next flag
+LISTS = {"rewards", "grid", "search", "checkpoints", "fail_on"}  # these take all words to a flag
 SWITCHES = {"help", "print_config"}  # these take none
 
 

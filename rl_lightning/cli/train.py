@@ -74,7 +74,7 @@ def train(argv: Sequence[str]) -> None:
         if len(words.leading) < 2 and "help" in words.flags:
             algorithm = algorithms.find(words.leading[0] if words.leading else "dqn")
             _parser(algorithm, {}, "rl-lightning train ALGO ENV").typed(words)
-        named, env, *rest = [*words.leading, *_named_in_config(words)]
+        named, env, *rest = [*words.leading, *named_in_config(words, "train")]
         algorithm, words = algorithms.find(named), Words(rest, {"env": [env]} | words.flags)
         name = f"{algorithm.__name__.lower()}_{env.rpartition(':')[2]}"
         recipe = recipes.find(algorithm, env)
@@ -82,14 +82,14 @@ def train(argv: Sequence[str]) -> None:
         _train(algorithm, named, words, {}, recipe, (), name, command, reward="env")
 
 
-def _named_in_config(words: Words) -> list[str]:
+def named_in_config(words: Words, command: str) -> list[str]:
     """The algorithm and the env, or those of them that the command line leaves out."""
     if not (lacking := ["algorithm", "env"][len(words.leading) :]):
         return []
     resume, file = words.one("resume"), words.one("config")
     if not (resume or file):
-        raise UsageError("name an algorithm and an env: rl-lightning train dqn CartPole-v1")
-    settings = config.read(_config_of(resume) if resume else str(file))
+        raise UsageError(f"name an algorithm and an env: rl-lightning {command} dqn CartPole-v1")
+    settings = config.read(config_of(resume) if resume else str(file))
     settings |= {"env": env} if (env := words.one("env")) else {}
     for name in lacking:
         found = settings.get(name)
@@ -97,12 +97,12 @@ def _named_in_config(words: Words) -> list[str]:
         if not isinstance(found, str) or name == "algorithm" and not is_known:
             raise UsageError(
                 f"{resume or file} doesn't say where its {name} is; run the script that gave it, "
-                f"with the same flags, or name it: rl-lightning train ALGO ENV, as file.py:name"
+                f"with the same flags, or name it: rl-lightning {command} ALGO ENV, as file.py:name"
             )
     return [settings[name] for name in lacking]
 
 
-def _config_of(run: str | Path) -> Path:
+def config_of(run: str | Path) -> Path:
     if not (file := Path(run).expanduser() / "config.yaml").is_file():
         raise UsageError(f"{file.parent} is no run folder: it has no config.yaml")
     return file
@@ -145,7 +145,7 @@ def _train(
     if resume:
         if file or "log_dir" in given:
             raise UsageError("--resume keeps the run's own config and folder; drop the other flag")
-        resume = (file := _config_of(resume)).parent
+        resume = (file := config_of(resume)).parent
     elif accept_edits:
         raise UsageError("--accept_edits goes with --resume")
     with files.only_writer(resume) if resume and not only_print else contextlib.nullcontext():

@@ -94,8 +94,8 @@ def _recorded(init: Callable[..., None], base: type) -> Callable[..., None]:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
         if base not in type(self).__mro__:  # a mixin may serve other classes too
             return init(self, *args, **kwargs)
-        is_outermost, per_seed = "_call" not in vars(self), {}
-        if is_outermost:
+        per_seed: dict[str, PerSeed] = {}
+        if is_outermost := "_call" not in vars(self):
             args, kwargs, per_seed = own_values.first_members(init, args, kwargs)
         bound = checked(init, (None, *args), kwargs)
         given = vars(self).get("_given", {})

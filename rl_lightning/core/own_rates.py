@@ -37,7 +37,7 @@ def configured(agent: Any, hook: Callable[[], Any]) -> tuple[Any, list[np.ndarra
     if all(each == rates[0] for each in rates):
         return result, []
     for part in _found(result, optim.Optimizer | LRScheduler):
-        if isinstance(part, NOT_IN_PROPORTION) or getattr(part, "eta_min", 0):
+        if isinstance(part, NOT_IN_PROPORTION) or getattr(part, "eta_min", False):
             why = f"under this {type(part).__name__}, a step is not in proportion to the rate"
             raise refusal(["the learning rate"], why)
     by_group = [np.transpose(each) for each in zip(*rates)]

@@ -210,9 +210,9 @@ class _Form(NamedTuple):
 
     def conflict(self, other: "_Form") -> str | None:
         """Why the two can't be members of one population."""
-        for own, others in zip(self, other):
-            for path in sorted(own.keys() ^ others.keys()):
-                return f"it decides whether there is a {path}"
+        paths, others_paths = ({*x.floats, *x.fixed, *x.schedules} for x in (self, other))
+        if odd := paths ^ others_paths:
+            return f"it decides whether there is a {min(odd)}"
         for path, own in self.fixed.items():
             others = other.fixed[path]
             if len(own) != len(others) or not all(map(members.same, own, others)):

@@ -96,17 +96,23 @@ def action_values(
     return figure
 
 
-def scatter(groups: Mapping[str, np.ndarray], xlabel: str, ylabel: str, title: str = "") -> Figure:
-    """Points [N, 2]. The first group is the crowd, in grey; the others stand out from it."""
+def scatter(
+    groups: Mapping[str, np.ndarray],
+    xlabel: str,
+    ylabel: str,
+    title: str = "",
+    sizes: Sequence[int] = (90,) * 6,
+) -> Figure:
+    """Points [N, 2]. The first group is the crowd, in grey; the others, of `sizes`, stand out."""
     figure, axes = _figure(xlabel, ylabel, title)
     axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter="{x:,.6g}")
     (crowd, points), *others = groups.items()
     dots = axes.scatter(points[:, 0], points[:, 1], s=18, c="0.55", alpha=0.6, linewidths=0)
     entries: list[Entry] = [(dots, crowd)]
-    for (name, own), colour, marker in zip(others, COLOURS, "oXsD^v"):
+    for (name, own), colour, marker, size in zip(others, COLOURS, "oXsD^v", sizes):
         style: dict[str, Any] = {"c": colour, "marker": marker, "edgecolors": "white"}
         style["zorder"] = 9 - len(entries)  # the earlier on top
-        entries.append((axes.scatter(own[:, 0], own[:, 1], s=90, **style), name))
+        entries.append((axes.scatter(own[:, 0], own[:, 1], s=size, **style), name))
     _legend(figure, entries, most_columns=2)  # which fit when a report draws it for a phone
     return figure
 

@@ -1,7 +1,10 @@
 """Numbers, tables and paragraphs for a terminal 100 columns wide."""
 
 import itertools
+import sys
 import textwrap
+
+from tqdm import tqdm
 
 Cell = tuple[str, str]  # a value, and its interval or another aside
 Table = tuple[list[str], list[list[Cell]]]  # headings and rows
@@ -17,6 +20,19 @@ def number(value: float | None) -> str:
     if 10 <= abs(value) < 1e7:
         return f"{value:,.1f}" if abs(value) < 1000 else f"{value:,.0f}"
     return f"{value + 0.0:.3g}"
+
+
+def progress(doing: str, total: int, unit: str, is_shown: bool) -> tqdm:
+    """A bar, which is drawn seldom where it goes to a log."""
+    interval = 0.2 if sys.stderr.isatty() else 10
+    return tqdm(
+        desc=doing,
+        total=total,
+        unit=unit,
+        dynamic_ncols=True,
+        mininterval=interval,
+        disable=not is_shown,
+    )
 
 
 def wrapped(text: str) -> str:

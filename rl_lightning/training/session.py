@@ -26,7 +26,7 @@ from rl_lightning.envs.vector import VectorEnvs
 from rl_lightning.training import plan
 from rl_lightning.training.best import Best
 from rl_lightning.training.curves import Curves
-from rl_lightning.training.evaluation import SELECTION_STARTS, Evaluator, Scores
+from rl_lightning.training.evaluation import FRESH_STARTS, SELECTION_STARTS, Evaluator, Scores
 from rl_lightning.training.finite import FiniteCheck
 from rl_lightning.training.learner import Learner, Maths
 from rl_lightning.training.optimizer_state import OptimizerState
@@ -246,7 +246,8 @@ class Session:
         return self._play(episodes, first_start, members).returns
 
     def _play(self, episodes: int, first_start: int, members: np.ndarray | None) -> Scores:
-        is_regular = (episodes, first_start) == (self.work.eval_episodes, SELECTION_STARTS)
+        is_selection = SELECTION_STARTS <= first_start < FRESH_STARTS
+        is_regular = is_selection and episodes == self.work.eval_episodes
         evaluator = self.evaluators[not is_regular or members is not None]
         self.population.follow()
         with self.acting():

@@ -1,14 +1,12 @@
 """Training one population on several rewards, and playing its members along the way."""
 
 import signal
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gymnasium.spaces import Box, Discrete
 from lightning import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
-from tqdm import tqdm
 
 from rl_lightning import quiet
 from rl_lightning.algorithms import DQN, PPO, SAC, Algorithm, OffPolicy
@@ -16,6 +14,7 @@ from rl_lightning.callbacks import AgentCallback
 from rl_lightning.envs.actions import STUDY_BINS, native
 from rl_lightning.envs.task import Task
 from rl_lightning.rewards import Reward
+from rl_lightning.study import text
 from rl_lightning.study.auditing.arena import Arena, Tally
 from rl_lightning.study.auditing.judgement import HEATS
 from rl_lightning.training import plan
@@ -89,14 +88,8 @@ class Training(AgentCallback):
         # Through a time limit, values would grow without end at a gamma of 1.
         settings["gamma"] = self.arena.gamma if self.arena.gamma < 1 else 1 - 0.5 / task.time_limit
         agent = cls.on_task(task, settings, setting.env)
-        self.bar = tqdm(
-            desc=f"{self.doing} with {cls.__name__}",
-            total=total_steps,
-            unit=" steps",
-            dynamic_ncols=True,
-            mininterval=0.2 if sys.stderr.isatty() else 10,
-            disable=not setting.progress,
-        )
+        doing = f"{self.doing} with {cls.__name__}"
+        self.bar = text.progress(doing, total_steps, " steps", setting.progress)
         with self.bar, quiet.libraries():
             device = plan.device(setting.accelerator, agent.fit_workload())
             try:

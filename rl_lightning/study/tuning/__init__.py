@@ -1,0 +1,1 @@
+"""`tune`: a search over settings and reward weights, confirmed on fresh seeds."""
