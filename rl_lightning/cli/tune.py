@@ -21,6 +21,7 @@ from rl_lightning.cli.flags import (
 from rl_lightning.cli.run import Run
 from rl_lightning.cli.train import config_of, named_in_config, read_config
 from rl_lightning.core import config
+from rl_lightning.core.settings import fitted
 from rl_lightning.per_seed import NUMBER
 from rl_lightning.study.tuning import tuner
 from rl_lightning.study.tuning.brief import Brief
@@ -55,7 +56,7 @@ def tune(argv: Sequence[str]) -> None:
             settings.pop("print_config", None),
         )
         where = {name: settings.pop(name, None) for name in ("workers", "scheduler")}
-        progress = settings.pop("progress", True)
+        progress = fitted("progress", settings.pop("progress", True), bool)
         typed: dict[str, Any] = settings | {"search": _space(settings["search"])}
         brief = Brief(**typed)
         text = config.write(_repeatable(settings, brief))
