@@ -35,7 +35,7 @@ def ours(env_id, as_gymnasium, trials, cores):
 
     env = (lambda: gym.Wrapper(gym.make(env_id))) if as_gymnasium else env_id
     settings = {k: x for k, x in SETTINGS["DQN"].items() if k != "env"}
-    settings |= {"epsilon_steps": STEPS // 10, "eval_episodes": EPISODES, "total_steps": STEPS}
+    settings |= {"epsilon_steps": STEPS // 10, "trial_episodes": EPISODES, "total_steps": STEPS}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache"
         own = {"trials": trials, "seeds": SEEDS, "prune": False, "workers": cores}

@@ -22,7 +22,6 @@ from rl_lightning.cli.run import Run
 from rl_lightning.cli.train import config_of, named_in_config, read_config
 from rl_lightning.core import config
 from rl_lightning.core.settings import fitted
-from rl_lightning.per_seed import NUMBER
 from rl_lightning.study.tuning import tuner
 from rl_lightning.study.tuning.brief import Brief
 from rl_lightning.types import UsageError
@@ -42,7 +41,7 @@ MAIN_FLAGS = [
 ]
 SEARCH_FLAGS = [
     *("prune", "audit", "confirm_seeds", "final_episodes", "population", "seed", "init_from"),
-    "progress",
+    *("trial_episodes", "progress", "media"),
 ]
 OF_A_TRAINING_RUN = flags_of(Run).keys() - {"accelerator", "init_from"}
 OF_ITS_OWN = {"seed", "seeds", "compile", "tensor_env"}  # what `train` chose for one run
@@ -56,7 +55,7 @@ def tune(argv: Sequence[str]) -> None:
             settings.pop("print_config", None),
         )
         where = {name: settings.pop(name, None) for name in ("workers", "scheduler")}
-        progress = fitted("progress", settings.pop("progress", True), bool)
+        shows = {k: fitted(k, settings.pop(k, True), bool) for k in ("progress", "media")}
         typed: dict[str, Any] = settings | {"search": _space(settings["search"])}
         brief = Brief(**typed)
         text = config.write(_repeatable(settings, brief))
@@ -70,7 +69,7 @@ def tune(argv: Sequence[str]) -> None:
             again = shlex.join(["rl-lightning", "tune", "--resume", str(folder), *flags])
             print(f"Searching {', '.join(brief.space)}, in {folder}", file=sys.stderr)
             with console.on_interrupt(f"Finished trials are saved. Resume with: {again}"):
-                tuning = tuner.carry_out(brief, executor, folder, bool(resume), progress)
+                tuning = tuner.carry_out(brief, executor, folder, bool(resume), **shows)
         print(f"\n{tuning}\n\nReport: {folder / 'report.html'}")
         if tuning.improved:
             command = ["rl-lightning", "train", "--config", str(folder / "best.yaml")]
@@ -123,8 +122,8 @@ def _parser(algorithm: type) -> Parser:
 
 def _space(words: Any) -> dict[str, Any] | None:
     """From words such as `lr=1e-4..1e-2` and `n_step=1,3,5`."""
-    if words is None:
-        return None
+    if words is None or isinstance(words, dict):  # a config's may be a mapping
+        return words
     found: dict[str, Any] = {}
     for word in words if isinstance(words, list) else [words]:
         name, has_values, values = (part.strip() for part in str(word).partition("="))
@@ -132,12 +131,8 @@ def _space(words: Any) -> dict[str, Any] | None:
             raise UsageError(f"--search takes NAME=A..B or NAME=A,B, not {word!r}")
         if name in found:
             raise UsageError(f"{name} is in the search twice")
-        if ends := re.fullmatch(rf"({NUMBER})\s*\.\.\s*({NUMBER})", values):
-            found[name] = tuple(map(float, ends.groups()))
-        elif re.fullmatch(r"[^/,]*\.\.[^/,]*", values):
-            raise UsageError(f"the range of {name} must be two numbers, as in 0..1, not {values}")
-        else:
-            found[name] = config.value(f"[{values}]", f"--search {name}")
+        is_range = re.fullmatch(r"[^/,]*\.\.[^/,]*", values)
+        found[name] = values if is_range else config.value(f"[{values}]", f"--search {name}")
     return found
 
 

@@ -115,4 +115,7 @@ def completed(
 
 
 def write(settings: dict[str, Any]) -> str:
-    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    """A setting a line. Left to itself, YAML would run them together if none is a list."""
+    is_flat = all(type(value) in PLAIN for value in settings.values())
+    style = False if is_flat else None
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=style, allow_unicode=True)

@@ -124,6 +124,8 @@ class OwnValues(NamedTuple):
 
     def keep_only(self, one: Any, index: int) -> None:
         """Make a copy of the population's agent into that of a single run."""
+        if not self.settings:
+            return
         for path in (*self.floats, *self.schedules):
             population.take_back(*members.place(one, path))
         for path, values in self.floats.items():

@@ -6,6 +6,7 @@ from typing import Any
 
 from rl_lightning.core import assignments, checkpoint, formats
 from rl_lightning.core.stored import changes, from_stored, plain, to_stored
+from rl_lightning.engine import population
 from rl_lightning.engine.authors import is_ours
 from rl_lightning.types import UsageError
 
@@ -85,7 +86,8 @@ def kept_defaults(then: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
 def _construct_again(agent: Any, defaults: dict[str, Any]) -> None:
     """In place, as a Trainer holds it already."""
     trainer, assigned, arguments = agent._trainer, agent.assigned, agent.arguments
-    vars(agent).pop("_hparams", None)
+    for name in ("_hparams", population.EACH):
+        vars(agent).pop(name, None)
     vars(agent).update(_watched=frozenset(), _given={"defaults": defaults})
     type(agent).__init__(agent, **arguments)
     vars(agent)["_trainer"] = trainer

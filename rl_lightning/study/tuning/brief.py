@@ -54,6 +54,7 @@ class Brief(Conditions):
         prune: bool = True,
         audit: bool = True,
         confirm_seeds: Annotated[int, Within("a whole number, 4 to 1,024", 4, 1_024)] = 10,
+        trial_episodes: Count | None = None,
         final_episodes: Count = 100,
         population: Count = 48,
         seed: Natural | None = None,
@@ -72,8 +73,9 @@ class Brief(Conditions):
             seeds: Independent agents in each trial.
             total_steps: Env steps a seed; 30,000 with replay, and 100,000 without.
             objective: Which true return to raise: "final", or the "area" under its curve.
-            prune: Drop the worse half of the trials after a fifth of their steps.
+            prune: Drop a trial that starts worse than any of the best so far did.
             audit: If weights are searched, audit the winner's, and lower one that is exploited.
+            trial_episodes: In each of a trial's ten evaluations; 4, or 32 on a tensor env.
             confirm_seeds: Fresh seeds for the winner, and as many for the starting settings.
             final_episodes: Episodes in real Gymnasium for each of those seeds' final return.
             population: The most seeds to train as one batch. Fewer keep more workers busy.
@@ -97,7 +99,7 @@ class Brief(Conditions):
         self.objective, self.prune, self.confirm_seeds = objective, prune, confirm_seeds
         self.population, self.seed = population, global_seed() if seed is None else seed
         usual_episodes = TENSOR_EPISODES if self.task.physics else GYMNASIUM_EPISODES
-        self.episodes = settings.get("eval_episodes", usual_episodes)
+        self.episodes = trial_episodes or usual_episodes
         self.starting = self.arm(1, None, reward, {}, {"seed": 0})
         if search is None:
             search = self._usual_space(settings if fixed is None else fixed)

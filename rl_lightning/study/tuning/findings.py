@@ -106,9 +106,15 @@ class Findings:
             f"(p = {self.p_value:.2g})."
         )
         if self.improved:
-            return f"Better. {facts}"
+            return f"Better. {facts}" + f" The audit: {self._cleared}." * bool(self._cleared)
         opening = "Worse" if self._test[1][0, 1] else "Not clearly better"
         return f"{opening}. {facts} A search always has a lucky trial: keep the starting settings."
+
+    @property
+    def _cleared(self) -> str | None:
+        """The status of the best weights' audit, if it is a good one."""
+        last = (x["status"] for x in self.found.audits[-1:])
+        return next((x for x in last if x in ("sound", "no exploit found")), None)
 
     @property
     def remarks(self) -> list[str]:
@@ -117,7 +123,8 @@ class Findings:
             f"{x['reward']} can be exploited, so the weight of {x['culprit']} went to {x['use']:g}."
             for x in audits[:-1]
         ]
-        remarks += [f"The audit of {x['reward']}: {x['verdict']}" for x in audits[-1:]]
+        if audits and not self._cleared:
+            remarks.append(f"The audit of {audits[-1]['reward']}: {audits[-1]['verdict']}")
         for side, finals in (("starting", self.baseline), ("best", self.tuned)):
             if lost := finals.count(None):
                 remarks.append(f"With the {side} settings, {lost} of those seeds diverged.")

@@ -15,9 +15,14 @@ LISTED = 10
 TICKS = 5
 
 
-def html(tuning: Findings) -> str:
+def figures(tuning: Findings) -> dict[str, Figure]:
+    against = {f"return against {name}": _against(tuning, name) for name in tuning.effects}
+    return {"confirmation": _confirmation(tuning)} | against
+
+
+def html(tuning: Findings, figures: dict[str, Figure]) -> str:
     brief = tuning.brief
-    lead = page.picture(_confirmation(tuning), "True return over training", keep_legend=True)
+    lead, *pictures = (page.picture(x, name, keep_legend=True) for name, x in figures.items())
     note = (
         "Each cell has the median of the fresh seeds, and their range. The verdict comes from a "
         "two-sided Mann-Whitney test at 5%."
@@ -29,14 +34,10 @@ def html(tuning: Findings) -> str:
         "A dot for each trial. Those that were dropped stand at their return after a fifth of "
         "their steps; those that failed are left out."
     )
-    figures = (
-        page.picture(_against(tuning, name), f"Return against {name}", keep_legend=True)
-        for name in tuning.effects
-    )
     sections = [
         page.section("The confirmation", note, page.table(*tuning.confirmation_table())),
         page.section("The settings", matters, page.table(*tuning.settings_table())),
-        page.section("Return against each setting", against, *figures),
+        page.section("Return against each setting", against, *pictures),
         page.section("The best trials", "Their own scores are flattered by luck.", _best(tuning)),
         page.section("best.yaml", "", page.facts(brief.config(tuning.best))),
     ]
@@ -72,10 +73,10 @@ def _against(tuning: Findings, name: str) -> Figure:
 
     groups = {
         "Dropped": points([x for x in tuning.trials if x.state == "dropped"]),
-        "Winner": points([tuning.found.winner]),
         "Finished": points([x for x in tuning.trials if x.state == "finished"]),
+        "Winner": points([tuning.found.winner]),
     }
-    figure = plots.scatter(groups, name, MEASURES[objective].capitalize(), sizes=(110, 36))
+    figure = plots.scatter(groups, name, MEASURES[objective].capitalize(), sizes=(36, 170))
     figure.set_figheight(3.6)
     places = range(len(own.values)) if isinstance(own, Choice) else np.linspace(0, 1, TICKS)
     figure.axes[0].set_xticks(places, [shown(own.at(x))[:24] for x in places], parse_math=False)

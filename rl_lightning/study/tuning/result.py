@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_lightning.core import config
-from rl_lightning.files import write_json, write_text
+from rl_lightning.files import safe_name, write_json, write_text
+from rl_lightning.media.plots import save_png
 from rl_lightning.study import text
 from rl_lightning.study.conditions import as_json
 from rl_lightning.study.tuning import report
@@ -43,13 +44,16 @@ class Tuning(Findings):
             "failure": scores.failure or None,
         }
 
-    def save(self, folder: str | Path) -> Path:
-        """Write `tune.json`, `best.yaml` and `report.html`."""
+    def save(self, folder: str | Path, media: bool = True) -> Path:
+        """Write `tune.json`, `best.yaml`, `report.html` and, with `media`, the plots."""
         folder = Path(folder).expanduser()
         write_json(folder / "tune.json", self.to_dict())
         comment = "".join(f"# {line}\n" for line in textwrap.wrap(self.verdict, text.WIDTH - 2))
         write_text(folder / "best.yaml", comment + config.write(self.brief.config(self.best)))
-        write_text(folder / "report.html", report.html(self))
+        figures = report.figures(self)
+        for name, figure in figures.items() if media else ():
+            save_png(figure, folder / "media" / f"{safe_name(name)}.png")
+        write_text(folder / "report.html", report.html(self, figures))
         return folder
 
     def __repr__(self) -> str:

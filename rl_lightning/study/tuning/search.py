@@ -18,7 +18,8 @@ from rl_lightning.types import UsageError
 
 ROUNDS = 3  # into which a budget of trials is cut
 SMALLEST_ROUND, LARGEST_ROUND = 16, 256
-FIRST_TIMED_ROUND, FEWEST_TO_PRUNE = 8, 4
+FIRST_TIMED_ROUND = 8
+WORTH_A_LOOK = 1 / 3  # of the trials must be likely to go, as the others begin again
 FINALISTS = 4
 MOST_AUDITS = 3
 AUDIT_STEPS = range(4_096, 20_000)  # a search of shorter runs gets an audit to match
@@ -63,7 +64,6 @@ class Search:
         self.runner, self.progress = runner, progress
         self.brief, self.ledger = runner.brief, runner.ledger
         self.trials: list[Trial] = []
-        self.early: list[Scores] = []
 
     def run(self) -> Found:
         brief, ledger = self.brief, self.ledger
@@ -121,22 +121,30 @@ class Search:
             x.scores.key(brief.objective)[0] for x in self.trials if x.state == "finished"
         ]:
             doing += f" (best so far {text.number(max(finished))})"
-        if brief.prune and len(points) >= FEWEST_TO_PRUNE:
+        hopeless = set()
+        if (least := self._least_promising()) is not None:
             stage = Stage(f"round {number}, early", points, brief.seeds, EARLY_MARKS)
             early = self._train(stage, f"{doing}, a first look")
-            self.early += early.values()
-        keys = sorted(x.key(brief.objective) for x in self.early if not x.failure)
-        hopeless = {
-            trial
-            for trial, x in early.items()
-            if x.failure or x.has_learnt and x.key(brief.objective) < keys[len(keys) // 2]
-        }
+            hopeless = {trial for trial, x in early.items() if x.failure or x.early < least}
         going_on = {trial: point for trial, point in points.items() if trial not in hopeless}
         scores = early | self._train(Stage(f"round {number}", going_on, brief.seeds), doing)
         for trial, point in points.items():
             state: State = "dropped" if trial in hopeless else "finished"
             state = "failed" if scores[trial].failure else state
             self.trials.append(Trial(int(trial), places[trial], point, state, scores[trial]))
+
+    def _least_promising(self) -> float | None:
+        """The worst start that any of the best trials has had, if dropping at that would pay.
+
+        A fixed share can't be dropped: under a reward that is exploited, the good start slowest.
+        """
+        scored = [trial for trial in self.trials if trial.state != "failed"]
+        scored.sort(key=lambda trial: trial.key(self.brief.objective), reverse=True)
+        best = scored[: max(FINALISTS, len(scored) // 4)]
+        if not (self.brief.prune and scored):
+            return None
+        least = min(trial.scores.early for trial in best)
+        return least if np.mean([x.scores.early < least for x in scored]) >= WORTH_A_LOOK else None
 
     def _play_off(self) -> Trial:
         """The best of many was lucky, so a few of the best get more seeds."""

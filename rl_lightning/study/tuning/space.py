@@ -1,6 +1,7 @@
 """What a search may vary. Each dimension has places, which are numbers, that stand for values."""
 
 import math
+import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -10,6 +11,7 @@ from gymnasium.spaces import Box
 from rl_lightning.algorithms import A2C, DQN, PPO, REINFORCE, SAC, TD3, Algorithm
 from rl_lightning.core.stored import readable
 from rl_lightning.envs.task import Task
+from rl_lightning.per_seed import NUMBER
 from rl_lightning.types import UsageError
 
 DIGITS = 3
@@ -57,10 +59,10 @@ class Range(NamedTuple):
         origin = float(self.scale == "log to 1")
         low, high = self.low - origin, self.high - origin
         if self.scale == "linear":
-            value, size = low + place * (high - low), high - low
+            value = (1 - place) * low + place * high
         else:
-            size = value = low * (high / low) ** place
-        digits = DIGITS - 1 - math.floor(math.log10(min(abs(size), high - low)))
+            value = low * (high / low) ** place
+        digits = DIGITS - 1 - math.floor(math.log10(min(abs(value) or math.inf, high - low)))
         rounded = min(max(round(origin + value, digits), self.low), self.high)
         return round(rounded) if self.is_whole else rounded + 0.0
 
@@ -75,13 +77,15 @@ Space = dict[str, Range | Choice]
 
 
 def read(search: Any) -> Space:
-    """From a mapping of names to a tuple for a range, or a list for a choice."""
+    """From a mapping of names to a tuple or "a..b" for a range, or a list for a choice."""
     if not isinstance(search, Mapping) or not search:
         raise UsageError(f'search must be like {{"lr": (1e-4, 1e-2)}}, not {search!r}')
     return {str(name): _dimension(name, given) for name, given in search.items()}
 
 
 def _dimension(name: str, given: Any) -> Range | Choice:
+    if isinstance(given, str) and (ends := re.fullmatch(rf"({NUMBER}) *\.\. *({NUMBER})", given)):
+        given = tuple(map(float, ends.groups()))
     if isinstance(given, list):
         if len(given) < 2:
             raise UsageError(f"{name} needs two or more values to choose from, not {given!r}")
@@ -89,8 +93,8 @@ def _dimension(name: str, given: Any) -> Range | Choice:
     is_pair = isinstance(given, tuple) and len(given) == 2
     if not (is_pair and all(isinstance(x, Real) and not isinstance(x, bool) for x in given)):
         raise UsageError(
-            f"{name} must be a range of two numbers, as (low, high), or a list of choices, "
-            f"not {given!r}"
+            f"{name} must be a range of two numbers, as low..high or (low, high), or a list of "
+            f"choices, not {given!r}"
         )
     if not math.isfinite(given[1] - given[0]):
         raise UsageError(f"the range of {name} must have finite ends, not {given[0]}..{given[1]}")

@@ -25,7 +25,6 @@ class Scores(NamedTuple):
 
     curves: list[list[Any]] = []  # [seeds, marks]
     finals: list[Any] = []  # in a confirmation
-    has_learnt: bool = True  # has there been any update?
     error: str = ""
 
     @property
@@ -35,6 +34,10 @@ class Scores(NamedTuple):
     @property
     def area(self) -> float:
         return float(np.mean(self.curves))
+
+    @property
+    def early(self) -> float:
+        return float(np.mean(np.array(self.curves)[:, :EARLY_MARKS]))
 
     @property
     def late(self) -> float:
@@ -66,9 +69,8 @@ class Job(NamedTuple):
         table = np.transpose(columns)
         is_lost = watch.diverged.numpy() | ~np.isfinite(table).all(1)
         table = np.where(is_lost[:, None], None, table)  # type: ignore[call-overload]
-        has_learnt = agent.session.learner.updates > 0
         return [
-            Scores(own[:, : self.marks].tolist(), own[:, self.marks :].ravel().tolist(), has_learnt)
+            Scores(own[:, : self.marks].tolist(), own[:, self.marks :].ravel().tolist())
             for own in np.split(table, self.trials)
         ]
 

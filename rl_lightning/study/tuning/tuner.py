@@ -28,6 +28,7 @@ def tune(
     log_dir: str | Path | None = None,
     resume: bool = False,
     progress: bool = True,
+    media: bool = True,
     **settings: Any,
 ) -> Tuning:
     """Find the settings with the highest true return, and test them against the starting ones.
@@ -43,17 +44,18 @@ def tune(
         log_dir: The search's own folder. Without one, nothing is written.
         resume: Keep the trials that have finished in `log_dir`, and go on.
         progress: Show the search's progress.
+        media: Write the plots as PNGs. The report has them either way.
         settings: The starting settings, which are the algorithm's arguments, and these:
             `trials` (64) or `minutes`, `seeds` (3), `total_steps`, `objective` ("final"), `prune`,
-            `audit`, `confirm_seeds` (10), `final_episodes` (100), `population` (48), `seed`,
-            `accelerator` ("auto") and `init_from`.
+            `audit`, `trial_episodes`, `confirm_seeds` (10), `final_episodes` (100),
+            `population` (48), `seed`, `accelerator` ("auto") and `init_from`.
     """
     folder = Path(log_dir).expanduser() if log_dir else None
     if resume and not (folder and (folder / FILE).is_file()):
         raise UsageError(f"resume needs log_dir to be the folder of a search, with its {FILE}")
     brief = Brief(algorithm, env, search, **settings)
     with workers_for(brief, executor=executor, workers=workers, scheduler=scheduler) as pool:
-        return carry_out(brief, pool, folder, resume, progress)
+        return carry_out(brief, pool, folder, resume, progress, media)
 
 
 def workers_for(brief: Brief, **where: Any) -> contextlib.AbstractContextManager[Executor | None]:
@@ -65,11 +67,16 @@ def workers_for(brief: Brief, **where: Any) -> contextlib.AbstractContextManager
 
 
 def carry_out(
-    brief: Brief, executor: Executor | None, folder: Path | None, resume: bool, progress: bool
+    brief: Brief,
+    executor: Executor | None,
+    folder: Path | None,
+    resume: bool,
+    progress: bool,
+    media: bool,
 ) -> Tuning:
     with files.only_writer(folder) if folder else contextlib.nullcontext():
         runner = Runner(brief, Ledger(brief, folder, resume), executor)
         tuning = Tuning(brief, Search(runner, progress).run(), folder)
         if folder:
-            tuning.save(folder)
+            tuning.save(folder, media)
     return tuning

@@ -7,7 +7,7 @@ import torch
 from rl_lightning import A2C
 
 QUICK = {"total_steps": 40, "num_envs": 1, "rollout_steps": 4, "hidden_sizes": [4]}
-QUICK |= {"compile": False, "final_episodes": 2, "eval_episodes": 2, "confirm_seeds": 5}
+QUICK |= {"compile": False, "final_episodes": 2, "trial_episodes": 2, "confirm_seeds": 5}
 
 
 class Aim(gym.Env):

@@ -41,7 +41,7 @@ def search(space=KNOB, algorithm=Dial, env=Aim, **settings):
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     folder, pool = tmp_path_factory.mktemp("tune"), Counting()
-    return search(KNOB | {"placebo": (0, 1)}, trials=32, log_dir=folder, executor=pool), pool
+    return search(KNOB | {"placebo": "0..1"}, trials=32, log_dir=folder, executor=pool), pool
 
 
 def test_it_finds_the_best_and_confirms_it(found):
@@ -51,14 +51,25 @@ def test_it_finds_the_best_and_confirms_it(found):
     assert result.tuned == pytest.approx([-abs(result.best["knob"] - 0.3)] * 5, abs=1e-6)
     assert [effect.is_clear for effect in result.effects.values()] == [True, False]
     assert next(iter(result.effects)) == "knob"
-    assert pool.jobs == 2 * 6  # two rounds of two stages, the play-off and the confirmation
+    assert pool.jobs == 2 * 5  # two rounds, a first look, the play-off and the confirmation
     assert max(map(len, str(result).splitlines())) <= 100
 
 
-def test_the_worse_half_is_dropped_after_a_fifth_of_its_steps(found):
-    first = sorted(found[0].trials[:16], key=lambda x: abs(x.settings["knob"] - 0.3))
-    assert [x.state for x in first] == ["finished"] * 8 + ["dropped"] * 8
-    assert [len(x.scores.curves[0]) for x in first] == [10] * 8 + [2] * 8
+def test_a_trial_that_starts_worse_than_any_of_the_best_is_dropped(found):
+    first, second = found[0].trials[:16], found[0].trials[16:]
+    fourth_best = sorted(abs(x.settings["knob"] - 0.3) for x in first)[3]
+    assert {x.state for x in first} == {"finished"} < {x.state for x in second}
+    for x in second:
+        is_hopeless = abs(x.settings["knob"] - 0.3) > fourth_best
+        assert (x.state, len(x.scores.curves[0])) == (("finished", 10), ("dropped", 2))[is_hopeless]
+
+
+def test_none_is_dropped_where_the_best_start_slowest():
+    class Late(Dial):
+        def act(self, obs, explore):
+            return super().act(obs, explore) * (1 if self.env_steps > 16 else -1)
+
+    assert {x.state for x in search(algorithm=Late, trials=20).trials} == {"finished"}
 
 
 def test_its_files(found):
@@ -81,7 +92,7 @@ def test_no_seed_of_the_confirmation_has_been_searched_on(monkeypatch):
 
     monkeypatch.setattr(trial.Job, "__call__", noting)
     search()
-    assert len(seeds) == len(set(seeds)) == 8 * 2 + 4 * 2 + 2 * 4 + 2 * 5
+    assert len(seeds) == len(set(seeds)) == 8 * 2 + 2 * 4 + 2 * 5
 
 
 def test_a_lucky_trial_is_not_called_better():
@@ -125,11 +136,12 @@ def test_a_float_that_cannot_differ_within_a_population_gets_one_for_each_trial(
 
 
 def test_a_killed_search_goes_on_to_the_same_end():
-    whole = search(trials=20)
+    whole = search(trials=20, executor=(every := Counting()))
     with pytest.raises(KeyboardInterrupt):
-        search(trials=20, log_dir="run", executor=Counting(most=6))
+        search(trials=20, log_dir="run", executor=Counting(most=2))
     again = search(trials=20, log_dir="run", resume=True, executor=(pool := Counting()))
-    assert again.trials == whole.trials and again.tuned == whole.tuned and pool.jobs == 6
+    assert again.trials == whole.trials and again.tuned == whole.tuned
+    assert pool.jobs == every.jobs - 2
     assert search(trials=20, log_dir="run", resume=True, executor=Counting(most=0)).improved
     assert search(trials=22, log_dir="run", resume=True).trials[:20] == whole.trials
     with pytest.raises(UsageError, match="holds a search already"):

@@ -13,7 +13,7 @@ from rl_lightning.core import config
 from rl_lightning.study.tuning import tuner
 
 QUICK = "--seeds 1 --total_steps 64 --max_episode_steps 8 --final_episodes 2 --confirm_seeds 4"
-QUICK = [*QUICK.split(), "--compile", "false", "--eval_episodes", "2"]
+QUICK = [*QUICK.split(), "--compile", "false", "--trial_episodes", "2"]
 MINE = """
 from rl_lightning import rewards
 
@@ -68,7 +68,7 @@ def test_it_starts_from_what_train_would_run(capsys):
     ("flags", "words"),
     [
         ("--search lr", "takes NAME=A..B"),
-        ("--search lr=1e-3..", "must be two numbers"),
+        ("--search lr=1e-3..", "a range of two numbers"),
         ("--search lr=1e-2..1e-3", "is empty"),
         ("--search lr=1e-3,1e-2 lr=1,2", "twice"),
         ("--search gamma=0.9..1.1", "gamma must be a number from 0 to 1"),
