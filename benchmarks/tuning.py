@@ -1,9 +1,9 @@
 """`tune` beside Optuna with Stable-Baselines3, and how often it claims a gain that isn't there.
 
-    python benchmarks/tuning.py speed [--only TEXT ...]
+    python benchmarks/tuning.py speed
     python benchmarks/tuning.py false_gains [--searches 100]
 
-It needs the `tune`, `peers` and `box2d` extras, and a quiet machine.
+It needs the `tune` and `peers` extras, and a quiet machine.
 """
 
 import argparse
@@ -22,18 +22,15 @@ from workloads import SETTINGS
 STEPS, SEEDS, EVALUATIONS, EPISODES, CONFIRM_SEEDS = 10_000, 3, 10, 4, 10
 SPACE = {"lr": (1e-4, 1e-2), "gamma": (0.9, 0.999), "epsilon_end": (0.01, 0.3), "tau": (0.1, 1.0)}
 IN_SB3 = {"lr": "learning_rate", "epsilon_end": "exploration_final_eps"}
-WORK = {  # the env, whether we must step Gymnasium's own, and our number of trials
-    "CartPole, tensor env": ("CartPole-v1", False, 96),
-    "CartPole, Gymnasium": ("CartPole-v1", True, 64),
-    "LunarLander": ("LunarLander-v3", True, 32),
-}
+ENV = "CartPole-v1"
+WORK = {"`tune`, tensor env": (False, 96), "`tune`, Gymnasium env": (True, 48)}  # and the trials
 
 
-def ours(env_id, as_gymnasium, trials, cores):
+def ours(as_gymnasium, trials, cores):
     """No trial is dropped, so that each is the same work. The compiler's cache starts empty."""
     from rl_lightning.study import tune
 
-    env = (lambda: gym.Wrapper(gym.make(env_id))) if as_gymnasium else env_id
+    env = (lambda: gym.Wrapper(gym.make(ENV))) if as_gymnasium else ENV
     settings = {k: x for k, x in SETTINGS["DQN"].items() if k != "env"}
     settings |= {"epsilon_steps": STEPS // 10, "trial_episodes": EPISODES, "total_steps": STEPS}
     with tempfile.TemporaryDirectory() as folder:
@@ -95,22 +92,14 @@ def sb3(env_id, seconds, cores):
         return len(ends) * SEEDS, np.mean(ends[-cores:]), [job.result() for job in jobs]
 
 
-def speed(only, cores):
-    print(
-        "| Env | Library | Trial-seeds | Seconds | An hour | Confirmed return |\n"
-        + "|---" * 6
-        + "|"
-    )
-    for name, (env_id, as_gymnasium, trials) in WORK.items():
-        if any(text in name for text in only):
-            own = ours(env_id, as_gymnasium, trials, cores)
-            for library, (count, seconds, finals) in {
-                "ours": own,
-                "SB3": sb3(env_id, own[1], cores),
-            }.items():
-                confirmed = f"{np.median(finals):.0f} ({min(finals):.0f} to {max(finals):.0f})"
-                cells = [name, library, count, f"{seconds:.0f}", f"{3600 * count / seconds:,.0f}"]
-                print(f"| {' | '.join(map(str, cells))} | {confirmed} |", flush=True)
+def speed(cores):
+    """SB3 gets as long as the slower of our two searches."""
+    rows = {name: ours(*work, cores) for name, work in WORK.items()}
+    rows["Optuna with SB3"] = sb3(ENV, max(seconds for _, seconds, _ in rows.values()), cores)
+    print("| | Trial-seeds | Seconds | An hour | Confirmed return |", "|---" * 5 + "|", sep="\n")
+    for name, (count, seconds, finals) in rows.items():
+        confirmed = f"{np.median(finals):.0f} ({min(finals):.0f} to {max(finals):.0f})"
+        print(f"| {name} | {count} | {seconds:.0f} | {3600 * count / seconds:,.0f} | {confirmed} |")
 
 
 def false_gains(searches, cores):
@@ -136,8 +125,7 @@ def false_gains(searches, cores):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["speed", "false_gains"])
-    parser.add_argument("--only", nargs="+", default=[""])
     parser.add_argument("--searches", type=int, default=100)
     parser.add_argument("--cores", type=int, default=2)
     args = parser.parse_args()
-    speed(args.only, args.cores) if args.part == "speed" else false_gains(args.searches, args.cores)
+    speed(args.cores) if args.part == "speed" else false_gains(args.searches, args.cores)

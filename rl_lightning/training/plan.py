@@ -27,6 +27,7 @@ EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
 SHORTEST_PLAN = 20_000
 GPU_ARITHMETIC = 8_000_000
 COMPILE_SECONDS = 20  # with an empty cache
+SEEDS_A_PASS = 4  # on a CPU, a population's passes over its tensors take longer past this
 BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
 
 
@@ -117,7 +118,8 @@ def repays_compiling(work: Workload, device: torch.device) -> bool:
     if work.eval_every:
         acts += steps / work.eval_every * min(work.task.time_limit, 500)
     slowdown = (3 if work.seeds > 1 else 1) * (3 if device.type == "cuda" else 1)
-    a_loss = 200e-6 + min(0.35e-9 * work.arithmetic / work.seeds, 800e-6)
+    passes = min(0.35e-9 * work.arithmetic / work.seeds, 800e-6)
+    a_loss = 200e-6 + passes * (max(1, work.seeds / SEEDS_A_PASS) if device.type == "cpu" else 1)
     an_act = 400e-6 if work.task.own_physics else 48e-6  # with the env's own eager operations
     return slowdown * (an_act * acts + a_loss * steps * work.losses_per_step) > COMPILE_SECONDS
 

@@ -10,6 +10,7 @@ from rl_lightning.training import plan
     [
         (DQN, "CartPole-v1", {}, 10_000, 25_000),
         (DQN, "CartPole-v1", {"hidden_sizes": [24, 24]}, 25_000, 100_000),
+        (DQN, "CartPole-v1", {"seeds": 48, "buffer_size": 1_000}, 500, 2_000),
         (SAC, "Pendulum-v1", {}, 5_000, 15_000),
         (SAC, "Pendulum-v1", {"hidden_sizes": [1024, 1024]}, 5_000, 15_000),
         (PPO, "CartPole-v1", {}, 100_000, 500_000),

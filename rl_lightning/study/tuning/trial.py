@@ -1,11 +1,13 @@
 """What a worker does: train a population of trials, and score each seed on the true reward."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from lightning import Trainer
+from torch import Tensor
 
 from rl_lightning import quiet
 from rl_lightning.algorithms import Algorithm
@@ -67,7 +69,7 @@ class Job(NamedTuple):
         if self.confirms:
             columns.append(playing.scores(agent, self.arm.final_episodes).returns.mean(1))
         table = np.transpose(columns)
-        is_lost = watch.diverged.numpy() | ~np.isfinite(table).all(1)
+        is_lost = watch.diverged | ~np.isfinite(table).all(1)
         table = np.where(is_lost[:, None], None, table)  # type: ignore[call-overload]
         return [
             Scores(own[:, : self.marks].tolist(), own[:, self.marks :].ravel().tolist())
@@ -76,35 +78,60 @@ class Job(NamedTuple):
 
 
 class _Watch(AgentCallback):
-    """Evaluates at each mark, on new starts, which are the same for every trial.
+    """Evaluates each member as it was at each mark, on starts that are the same for every trial.
 
-    A member that has diverged goes back to its first weights after every block, so that it never
-    hands the env a NaN.
+    Under REINFORCE, members reach a mark at different times. One that is past its last, or has
+    diverged, goes back to its first weights after every block: it must neither hold the others up
+    with long episodes, nor hand the env a NaN.
     """
 
     def __init__(self, agent: Algorithm, marks: int, first_start: int) -> None:
         self.marks = [agent.budget * (k + 1) / MARKS for k in range(marks)]
-        self.episodes, self.first_start = agent.eval_episodes, first_start
+        self.first_start = first_start
         self.returns: list[np.ndarray] = []
-        self.diverged = torch.zeros(agent.seeds, dtype=torch.bool)
+        self.waiting: dict[int, list[Tensor]] = {}  # for a mark that some have yet to reach
+        self.passed, self.diverged = np.zeros(agent.seeds, int), np.zeros(agent.seeds, bool)
 
     def on_train_start(self, trainer: Trainer, agent: Algorithm) -> None:
-        own = (x.detach() for x in agent.session.population.tensors if x.is_floating_point())
-        self.tensors = [x if agent.seeds > 1 else x[None] for x in own]
-        self.at_first = [x.clone() for x in self.tensors]
+        self.tensors = _by_member(agent.session.population.tensors, agent.seeds)
+        self.at_first = self._copy()
 
     def on_train_batch_end(self, trainer: Trainer, agent: Algorithm, *_: Any) -> None:
-        self._contain(agent)
-        done = len(self.returns)
-        if due := sum(mark <= agent.env_steps for mark in self.marks) - done:
-            starts = self.first_start + done * self.episodes
-            self.returns += [agent.session.play(self.episodes, starts).mean(1)] * due
-        trainer.should_stop |= len(self.returns) == len(self.marks)
-
-    def _contain(self, agent: Algorithm) -> None:
-        weights = [x.detach() if agent.seeds > 1 else x.detach()[None] for x in agent.parameters()]
+        weights = _by_member(agent.parameters(), agent.seeds)
         sums = torch.stack([x[..., None].sum(list(range(1, x.ndim + 1))) for x in weights])
-        self.diverged |= ~sums.isfinite().all(0).cpu()
-        if self.diverged.any():
-            for now, first in zip(self.tensors, self.at_first):
-                now[self.diverged] = first[self.diverged]
+        self.diverged |= ~sums.isfinite().all(0).numpy(force=True)
+        _put(self.tensors, self.at_first, self.diverged)
+        passed = np.searchsorted(self.marks, agent.session.collector.steps, "right")
+        for mark in range(self.passed.min(), passed.max()):
+            if mark not in self.waiting:
+                self.waiting[mark] = self._copy()
+            _put(self.waiting[mark], self.tensors, (self.passed <= mark) & (mark < passed))
+        self.passed = passed
+        while len(self.returns) < passed.min():
+            self._evaluate(agent, len(self.returns))
+        if len(self.returns) == len(self.marks):
+            trainer.should_stop = True
+        else:
+            _put(self.tensors, self.at_first, passed == len(self.marks))
+
+    def _evaluate(self, agent: Algorithm, mark: int) -> None:
+        """The last mark's weights stay, for the final return."""
+        now, everyone, episodes = self._copy(), np.ones(agent.seeds, bool), agent.eval_episodes
+        _put(self.tensors, self.waiting.pop(mark), everyone)
+        starts = self.first_start + mark * episodes
+        self.returns.append(agent.session.play(episodes, starts).mean(1))
+        if len(self.returns) < len(self.marks):
+            _put(self.tensors, now, everyone)
+
+    def _copy(self) -> list[Tensor]:
+        return [x.clone() for x in self.tensors]
+
+
+def _by_member(tensors: Iterable[Tensor], seeds: int) -> list[Tensor]:
+    return [x.detach() if seeds > 1 else x.detach()[None] for x in tensors]
+
+
+def _put(into: list[Tensor], values: list[Tensor], members: np.ndarray) -> None:
+    if chosen := np.flatnonzero(members).tolist():
+        for own, new in zip(into, values):
+            own[chosen] = new[chosen]

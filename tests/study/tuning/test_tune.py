@@ -10,7 +10,7 @@ from dial import QUICK, Aim, Dial
 from support import Page
 from users_envs import Pick, Puck, pier
 
-from rl_lightning import A2C, PPO, PerSeed, rewards
+from rl_lightning import A2C, PPO, REINFORCE, PerSeed, rewards
 from rl_lightning.study import audit, tune
 from rl_lightning.study.tuning import trial
 from rl_lightning.study.tuning.brief import Brief
@@ -123,6 +123,32 @@ def test_a_trial_that_diverges_changes_nothing_for_the_others():
     (kept, lost), (usual, _) = scores(1e-3, 1e30), scores(1e-3, 1e-3)
     assert lost.failure == "it diverged" and lost.finals == [None, None]
     assert np.allclose(kept.curves, usual.curves, atol=1e-5) and not kept.failure
+
+
+def test_members_that_play_episodes_of_different_lengths_get_the_same_budget():
+    class Walker(REINFORCE):
+        """It reaches the pier's end, unless it lingers. Its greedy play shows its updates."""
+
+        def __init__(self, env, lingers: float = 0.0, **kwargs):
+            super().__init__(env, **kwargs)
+            self.lingers = lingers
+
+        def build_networks(self):
+            super().build_networks()
+            self.updates = torch.zeros(())
+
+        def after_update(self):
+            self.updates += 1
+
+        def act(self, obs, explore):
+            walks = self.lingers == 0 if explore else self.updates > 12
+            return torch.ones_like(obs[:, 0], dtype=torch.long) + walks
+
+    brief = Brief(Walker, pier, {"lingers": (0, 1)}, total_steps=200, compile=False)
+    arm = brief.population_of([{"lingers": 0}, {"lingers": 1}], 1, 0)
+    brisk, slow = trial.Job(arm, 2, trial.MARKS, confirms=True)()
+    assert (brisk.finals, slow.finals) == ([1], [0])  # some 27 episodes, and 10
+    assert brisk.curves[0][3:5] == [0, 1]
 
 
 def test_a_float_that_cannot_differ_within_a_population_gets_one_for_each_trial():
