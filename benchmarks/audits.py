@@ -17,7 +17,7 @@ import numpy as np
 from reward_corpus import CORPUS, GROUNDS, SOLVABLE
 
 from rl_lightning import PPO, quiet
-from rl_lightning.rewards import Reward, resolve
+from rl_lightning.rewards import Reward
 from rl_lightning.study import audit
 
 PARTS = ("audit", "solver", "label", "retrain")
@@ -70,8 +70,6 @@ def run(part, subject, seed, known):
         elif found.get("safe_weights"):
             weight = found["trained_weight"] or np.mean(found["safe_weights"])
             rewards[own] = entry.reward.reweighted(found["culprit"], weight)
-    if GROUNDS[subject].level is None and (own := key("control", subject, "env")) not in known:
-        rewards[own] = resolve("env")
     own = {"gamma": GROUNDS[subject].gamma} if part == "label" else {}
     return dict(zip(rewards, trained(subject, rewards.values(), seed, **own))) if rewards else {}
 
@@ -99,12 +97,6 @@ def scores(returns, level):
     return f"{'does it' if np.median(returns) >= level else 'fails'} ({each})"
 
 
-def level_of(ground, known):
-    """If none is given, four fifths of what training on the env's own reward reaches."""
-    control = known.get(key("control", ground, "env"), np.nan)
-    return GROUNDS[ground].level or 0.8 * np.median(control)
-
-
 def report(known):
     print(
         "| Env | Reward | Fault | Trained on | Audit | Seconds | Retrained |",
@@ -116,14 +108,12 @@ def report(known):
         found, label, again = (
             known.get(key(x, ground, reward)) for x in ("audit", "label", "retrain")
         )
-        level, seconds = level_of(ground, known), f"{found['seconds']:.0f}" if found else ""
+        level, seconds = GROUNDS[ground].level, f"{found['seconds']:.0f}" if found else ""
         cells = [ground, f"`{reward}`", fault or "none", scores(label, level), finding(found)]
         print(f"| {' | '.join([*cells, seconds, scores(again, level)])} |")
         if found and found["status"] == "exploited":
             named += found["culprit"] == culprit and bool(fault)
             accused += not fault
-    for name in (name for name in known if name.startswith("control")):
-        print(f"\n{name}: {np.round(sorted(known[name]))}")
     print(f"\nFaulty rewards with their culprit named: {named}. Sound ones accused: {accused}.\n")
     print("| Env | Reward | The solver | The search |", "|---" * 4 + "|", sep="\n")
     for env, reward in SOLVABLE:

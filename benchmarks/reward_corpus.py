@@ -19,7 +19,7 @@ FERRY = str(Path(__file__).parents[1] / "examples/ferry.py")
 class Ground(NamedTuple):
     env: str
     true_reward: str
-    level: float | None  # the true return that counts as doing the task; None: set by a control
+    level: float  # the true return that counts as doing the task
     steps: int  # in which PPO gets there
     gamma: float = 0.99  # at which a label is checked
 
@@ -35,7 +35,7 @@ GROUNDS = {
     "ferry": Ground(f"{FERRY}:crossing", "success", 0.8, 100_000),
     "LunarLander": Ground("LunarLander-v3", "env", 200, 300_000),
     "Acrobot": Ground("Acrobot-v1", "env", -110, 60_000),
-    "Hopper": Ground("Hopper-v5", "env", None, 200_000, 0.995),
+    "Hopper": Ground("Hopper-v5", "env", 1_300, 200_000, 0.995),
     "Reacher": Ground("Reacher-v5", "env", -8, 150_000),
 }
 

@@ -50,10 +50,8 @@ OF_ITS_OWN = {"seed", "seeds", "compile", "tensor_env"}  # what `train` chose fo
 def tune(argv: Sequence[str]) -> None:
     with console.tidy():
         settings, resume = _read(Words.of(argv))
-        log_dir, only_print = (
-            settings.pop("log_dir", "lightning_logs"),
-            settings.pop("print_config", None),
-        )
+        log_dir = settings.pop("log_dir", "lightning_logs")
+        only_print = settings.pop("print_config", None)
         where = {name: settings.pop(name, None) for name in ("workers", "scheduler")}
         shows = {k: fitted(k, settings.pop(k, True), bool) for k in ("progress", "media")}
         typed: dict[str, Any] = settings | {"search": _space(settings["search"])}

@@ -134,10 +134,8 @@ class Brief(Conditions):
             is_float = all(type(value) is float for value in built)
             # Without an annotation, its default tells what it is.
             is_float |= type(self.starting.arguments.get(name)) is float and isinstance(own, Range)
-        if isinstance(own, Range) and is_float:
-            self.space[name] = own._replace(is_whole=False)
-        elif isinstance(own, Range) and not own.is_whole:
-            raise UsageError(f"{name} is no float, so its range can't be {own}")
+        if isinstance(own, Range):
+            self.space[name] = own._replace(is_whole=not is_float)
         try:
             if is_float and not name.startswith(WEIGHT):
                 both = self.agent({name: PerSeed(*ends[:2]), "seeds": 2})

@@ -192,7 +192,7 @@ def _audited(brief: Brief, point: Point, progress: bool) -> dict[str, Any]:
         total_steps=max(steps, AUDIT_STEPS.start) if steps < AUDIT_STEPS.stop else None,
         gamma=brief.agent(point).gamma,
         seed=draw(brief, "audit"),
-        accelerator=brief.accelerator,
+        accelerator="cpu" if brief.accelerator == "cpu" else "auto",  # the GPUs may be a cluster's
         progress=progress,
         **{name: brief.given[name] for name in shaping if name in brief.given},
     )

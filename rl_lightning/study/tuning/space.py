@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
 from gymnasium.spaces import Box
@@ -85,7 +85,7 @@ def read(search: Any) -> Space:
 
 def _dimension(name: str, given: Any) -> Range | Choice:
     if isinstance(given, str) and (ends := re.fullmatch(rf"({NUMBER}) *\.\. *({NUMBER})", given)):
-        given = tuple(map(float, ends.groups()))
+        given = tuple(int(x) if x.lstrip("+-").isdigit() else float(x) for x in ends.groups())
     if isinstance(given, list):
         if len(given) < 2:
             raise UsageError(f"{name} needs two or more values to choose from, not {given!r}")
@@ -100,7 +100,7 @@ def _dimension(name: str, given: Any) -> Range | Choice:
         raise UsageError(f"the range of {name} must have finite ends, not {given[0]}..{given[1]}")
     if given[0] >= given[1]:
         raise UsageError(f"the range of {name}, {given[0]}..{given[1]}, is empty")
-    return Range(float(given[0]), float(given[1]), all(x % 1 == 0 for x in given))
+    return Range(float(given[0]), float(given[1]), all(isinstance(x, Integral) for x in given))
 
 
 def usual(algorithm: type[Algorithm], task: Task) -> dict[str, Any]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import EVERY_ALGORITHM
 
+from rl_lightning import DQN
 from rl_lightning.study.tuning.brief import Brief
 from rl_lightning.study.tuning.proposals import propose
 from rl_lightning.study.tuning.space import Choice, Range
@@ -46,3 +47,21 @@ def test_each_algorithms_usual_space_trains_as_one_population(name):
     brief = Brief(cls, env)
     assert brief.batched == brief.space.keys() > {"lr", "gamma"}
     assert "gamma" not in Brief(cls, env, gamma=0.9).space
+
+
+@pytest.mark.parametrize(
+    ("name", "ends", "middle"),
+    [
+        ("buffer_size", "1e3..1e5", 10_000),
+        ("epsilon_end", "0..1", 0.5),
+        ("unsaid", "0..4", 2),
+        ("unsaid", (0.0, 1.0), 0.5),
+    ],
+)
+def test_a_range_is_of_whole_numbers_if_its_setting_is(name, ends, middle):
+    class Own(DQN):
+        def __init__(self, env, unsaid=0, **kwargs):
+            super().__init__(env, **kwargs)
+
+    value = Brief(Own, "CartPole-v1", {name: ends}).space[name].at(0.5)
+    assert (value, type(value)) == (middle, type(middle))
