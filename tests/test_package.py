@@ -16,7 +16,9 @@ def normal(requirement):
 
 def test_every_package_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [project["optional-dependencies"][name] for name in ("dask", "envpool", "notebook")]
+    extras = [
+        project["optional-dependencies"][name] for name in ("dask", "envpool", "notebook", "tune")
+    ]
     declared = {normal(line) for line in sum(extras, project["dependencies"])}
     imported = {
         name.partition(".")[0]

@@ -104,7 +104,13 @@ class Own(DQN):
         return [optimizer], [torch.optim.lr_scheduler.LinearLR(optimizer, total_iters=100)]
 
 
-OWN = {"horizon": (2, 50), "pull": (-1, 3), "fade": (0, 9), "head_lr": (0.1, 0), "lr": (1e-3, 0.1)}
+OWN = {
+    "horizon": (2, 50),
+    "pull": (-1, 3),
+    "fade": (0, 9),
+    "head_lr": (0.01, 0),
+    "lr": (1e-3, 0.01),
+}
 
 
 def own(**settings):
