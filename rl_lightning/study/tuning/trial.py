@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +53,8 @@ class Scores(NamedTuple):
         return (self.late, self.area) if objective == "final" else (self.area, self.late)
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     arm: Arm
     trials: int
     marks: int
