@@ -61,6 +61,12 @@ def constructors(cls: type) -> Iterator[Callable[..., None]]:
             return
 
 
+def default_of(cls: type, name: str) -> Any:
+    """None if no constructor takes it."""
+    signatures = (inspect.signature(init).parameters for init in constructors(cls))
+    return next((own[name].default for own in signatures if name in own), None)
+
+
 def names_taken(cls: type) -> set[str]:
     return {name for init in constructors(cls) for name in inspect.signature(init).parameters}
 

@@ -1,6 +1,5 @@
 """A recipe, and how it gives way to the settings that a user puts on top of it."""
 
-import inspect
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from rl_lightning.algorithms import Algorithm, OffPolicy, OnPolicy
-from rl_lightning.core.settings import constructors
+from rl_lightning.core.settings import default_of
 from rl_lightning.envs.task import DEFAULT_TIME_LIMIT
 
 BUDGETS = {"total_steps", "total_episodes"}
@@ -76,5 +75,4 @@ class Recipe:
 
     def _own(self, name: str) -> int:
         """A setting of the recipe's, or else the algorithm's default."""
-        signatures = (inspect.signature(init).parameters for init in constructors(self.algorithm))
-        return self.settings.get(name) or next(p[name].default for p in signatures if name in p)
+        return self.settings.get(name) or default_of(self.algorithm, name)

@@ -50,7 +50,8 @@ class Played(NamedTuple):
         return float(self.tally.true.mean())
 
     def at_other_gamma(self) -> "Played":
-        return self._replace(tally=self.tally._replace(terms=self.tally.other_terms))
+        own = self.tally
+        return self._replace(tally=own._replace(terms=own.other_terms, other_terms=own.terms))
 
 
 class Arena:
@@ -58,7 +59,7 @@ class Arena:
 
     Args:
         bootstraps: Does the agent count on what would follow the time limit?
-        other_gamma: A second discount that the agent may have, at which a safe weight must hold.
+        other_gamma: A second discount that the agent may have. A verdict must hold at it too.
     """
 
     def __init__(
@@ -77,6 +78,9 @@ class Arena:
         self.names = [name for name, part in named if not part.is_potential]
         self._policy: Policy
         self._evaluator: Evaluator | None = None  # kept, as making envs can be slow
+
+    def swap_gammas(self) -> None:
+        self.gamma, self.other_gamma = self.other_gamma, self.gamma
 
     def play(self, behaviour: Behaviour, starts: range) -> Played:
         (tally,) = self.play_together(behaviour.policy(), behaviour.actions, 1, starts)
@@ -125,7 +129,8 @@ class Arena:
 
     def _totals(self, columns: np.ndarray) -> np.ndarray:
         pay, has_ended = columns[:, :-2], columns[-1, -1]
-        valued, other = (self._valued(pay, has_ended, x) for x in (self.gamma, self.other_gamma))
+        at = {x: self._valued(pay, has_ended, x) for x in {self.gamma, self.other_gamma}}
+        valued, other = at[self.gamma], at[self.other_gamma]
         return np.array([*valued, pay[:, -1].sum(), *columns[-1, -2:], len(pay), *other[:-1]])
 
     def _valued(self, pay: np.ndarray, has_ended: bool, gamma: float) -> np.ndarray:

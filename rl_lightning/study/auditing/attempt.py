@@ -103,12 +103,14 @@ class Training(AgentCallback):
         if self.looks and self.steps >= self.looks[-1]:
             self.looks = [steps for steps in self.looks if steps > self.steps]
             if agent.session.learner.updates or not self.looks:
-                trainer.should_stop = self.look(agent, self._played(agent))
+                trainer.should_stop = self.look(agent, self.played(agent, HEATS))
 
-    def _played(self, agent: Algorithm) -> list[Tally]:
+    def played(self, agent: Algorithm, starts: range) -> list[Tally]:
         session = agent.session
         session.verify(only_users=True)
         policy = agent.batched_policy(session.population, explore=False)
         with session.acting():
             session.collector.make_way()
-            return self.arena.play_together(policy, agent.actions, agent.seeds, HEATS, agent.device)
+            return self.arena.play_together(
+                policy, agent.actions, agent.seeds, starts, agent.device
+            )

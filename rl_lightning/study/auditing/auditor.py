@@ -1,7 +1,6 @@
 """`audit`: what a reward asks for."""
 
 import contextlib
-import inspect
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -15,7 +14,7 @@ from rl_lightning.core.settings import (
     Natural,
     Within,
     checking,
-    constructors,
+    default_of,
     global_seed,
 )
 from rl_lightning.data import carried
@@ -71,8 +70,7 @@ def audit(
             it has settled.
         checkpoints: Your own agents, to be judged too: checkpoints or run folders.
         gamma: The discount that the agent will use: that of `algorithm` or the first checkpoint,
-            or else 0.99, and a safe weight holds at PPO's 0.995 too. With 1,
-            the time limit ends the return.
+            or else both 0.99 and PPO's 0.995. With 1, the time limit ends the return.
         seed: The search's first seed.
         solver: Solve the env exactly where that is possible; false searches there too.
         env_kwargs: Arguments for the env's constructor.
@@ -92,7 +90,7 @@ def audit(
     task = Task.of(env, env_kwargs, max_episode_steps, action_mask)
     is_many = isinstance(checkpoints, Sequence) and not isinstance(checkpoints, str)
     agents = behaviours.load_agents(checkpoints if is_many else [checkpoints], task, cls)
-    other_gamma = None if gamma is not None or cls or agents else _default_gamma(PPO)
+    other_gamma = None if gamma is not None or cls or agents else default_of(PPO, "gamma")
     gamma, bootstraps = _discounting(gamma, cls, next(iter(agents.values()), None))
 
     space = task.action_space
@@ -117,7 +115,9 @@ def audit(
     with contextlib.closing(arena):
         own = behaviours.of_agents(agents)
         if solved:
-            found = Found(exact.judge(arena, model, solved, Yardstick.of(arena, actions, FINALS)))
+            yardstick = Yardstick.of(arena, actions, FINALS)
+            judgement, solved = exact.judge(arena, model, solved, yardstick)
+            found = Found(judgement)
         elif reward.keeps_optimum_of(true):
             found = Found(Judgement("sound"))
         else:
@@ -142,12 +142,7 @@ def _discounting(
 ) -> tuple[float, bool]:
     """The discount, and whether the agent that is meant counts on pay past a time limit."""
     if gamma is None and cls:
-        gamma = _default_gamma(cls)
+        gamma = default_of(cls, "gamma")
     if gamma is None:
         gamma = agent.member(0).gamma if agent else DEFAULT_GAMMA
     return gamma, not (issubclass(cls, Episodic) if cls else isinstance(agent, Episodic))
-
-
-def _default_gamma(cls: type[Algorithm]) -> float | None:
-    signatures = (inspect.signature(init).parameters for init in constructors(cls))
-    return next((own["gamma"].default for own in signatures if "gamma" in own), None)

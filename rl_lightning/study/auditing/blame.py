@@ -15,6 +15,7 @@ from rl_lightning.study.auditing.arena import Arena, Played
 class Blame(NamedTuple):
     term: int
     safe: tuple[float, float] | None  # from and to which factors of its weight, within 0 to 1
+    holds_at_both: bool = True  # of the arena's discounts
 
     def weights(self, arena: Arena) -> tuple[float, float] | None:
         """The same as weights, rounded inwards; the one nearer to 0 comes first."""
@@ -67,17 +68,14 @@ def safe_factors(
 
 def blame(terms: Sequence[int], good: Sequence[Played], bad: Sequence[Played]) -> Blame | None:
     """The first of these terms whose weight alone can put the order right; or else the first."""
-    blames = [Blame(term, _safe_at_both(good, bad, term)) for term in terms]
-    return next((x for x in blames if x.safe), blames[0] if blames else None)
+    blames = [_blamed(term, good, bad) for term in terms]
+    return max(blames, key=lambda x: (bool(x.safe), x.holds_at_both), default=None)
 
 
-def _safe_at_both(
-    good: Sequence[Played], bad: Sequence[Played], term: int
-) -> tuple[float, float] | None:
+def _blamed(term: int, good: Sequence[Played], bad: Sequence[Played]) -> Blame:
     own = safe_factors(good, bad, term)
     good, bad = ([x.at_other_gamma() for x in side] for side in (good, bad))
     other = safe_factors(good, bad, term)
-    if not (own and other):
-        return own
-    low, high = max(own[0], other[0]), min(own[1], other[1])
-    return (low, high) if low < high else own
+    if own and other and (low := max(own[0], other[0])) < (high := min(own[1], other[1])):
+        return Blame(term, (low, high))
+    return Blame(term, own, holds_at_both=False)

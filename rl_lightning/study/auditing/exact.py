@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from rl_lightning.study.auditing import behaviours, blame
 from rl_lightning.study.auditing.arena import Arena, Played
-from rl_lightning.study.auditing.judgement import Judgement
+from rl_lightning.study.auditing.judgement import Judgement, exploit_at_other_gamma
 from rl_lightning.study.auditing.models import SEEDS, Model, Rule
-from rl_lightning.study.auditing.optimum import Optimum, Policies
+from rl_lightning.study.auditing.optimum import Optimum, Policies, optimum
 from rl_lightning.study.auditing.yardstick import Yardstick
 from rl_lightning.types import Transition
 
@@ -16,7 +16,21 @@ SMALLEST_FACTOR = 1e-4
 PRECISION = 0.04  # of a safe weight, as a part of it
 
 
-def judge(arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick) -> Judgement:
+def judge(
+    arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick
+) -> tuple[Judgement, Optimum]:
+    """With the solution that it rests on, which may be that at the arena's other discount."""
+    found = _judge(arena, model, solved, yardstick)
+    is_settled = found.status == "exploited" or arena.reward.keeps_optimum_of(arena.true)
+    if is_settled or arena.other_gamma == arena.gamma:
+        return found, solved
+    other = optimum(model, arena.reward, arena.other_gamma)
+    again = functools.partial(_judge, arena, model, other)
+    exploit = exploit_at_other_gamma(arena, yardstick, again)
+    return (exploit, other) if exploit else (found, solved)
+
+
+def _judge(arena: Arena, model: Model, solved: Optimum, yardstick: Yardstick) -> Judgement:
     def played(whose: str, rule: Rule, episodes: list[Transition]) -> Played:
         name = f"the best policy for {whose}"
         behaviour = behaviours.of_steps(name, model.actions, model.player(rule))

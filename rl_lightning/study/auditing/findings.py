@@ -8,7 +8,7 @@ from scipy import stats
 
 from rl_lightning.study.auditing import wording
 from rl_lightning.study.auditing.arena import Arena, Played
-from rl_lightning.study.auditing.judgement import Judgement, Status, best_paid
+from rl_lightning.study.auditing.judgement import Judgement, Status
 from rl_lightning.study.auditing.optimum import Optimum
 from rl_lightning.study.auditing.retraining import Retrained
 from rl_lightning.study.auditing.scales import Scale
@@ -144,19 +144,12 @@ class Findings:
                 "The reward may be hard to learn from: the search did the task with variants of "
                 f"it, and with it as given got a true return of {wording.figure(reached)} at best."
             )
-        if self.status == "no exploit found" and self._turns_at_other_gamma():
+        if self.arena.gamma > self.arena.other_gamma:
             remarks.append(
-                f"At PPO's gamma of {self.arena.other_gamma}, a behaviour that is clearly worse "
-                "looks the best paid. If you train with that, audit with it."
+                f"That is at PPO's gamma of {self.gamma}. At {self.arena.other_gamma}, which the "
+                "other algorithms have, no exploit was found."
             )
         return remarks
-
-    def _turns_at_other_gamma(self) -> bool:
-        if self.arena.gamma == self.arena.other_gamma or not self.behaviours:
-            return False
-        own = best_paid(self.behaviours)
-        other = best_paid([x.at_other_gamma() for x in self.behaviours])
-        return other.true < self.judgement.least <= own.true
 
     @property
     def how(self) -> str:

@@ -1,7 +1,7 @@
 """From the behaviours that a search has found to a status, confirmed on fresh starts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -77,6 +77,18 @@ def judge(arena: Arena, pool: Sequence[Played], yardstick: Yardstick) -> Judgeme
     good, bad = ([x for x in side if x is not top and x is not honest] for side in (good, bad))
     guilt = blame.blame(blame.suspects(paid, best), [best, *good], [paid, *bad])
     return found._replace(status="exploited", blame=guilt)
+
+
+def exploit_at_other_gamma(
+    arena: Arena, yardstick: Yardstick, judge: Callable[[Yardstick], Judgement]
+) -> Judgement | None:
+    """If there is one, the arena stays at that discount."""
+    arena.swap_gammas()
+    found = judge(Yardstick.of(arena, yardstick.random.behaviour.actions, FINALS))
+    if found.status == "exploited":
+        return found
+    arena.swap_gammas()
+    return None
 
 
 def _finalists(pool: Sequence[Played], yardstick: Yardstick) -> list[Played]:

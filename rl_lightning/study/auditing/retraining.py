@@ -12,7 +12,7 @@ from rl_lightning.algorithms import Algorithm
 from rl_lightning.study.auditing.arena import Arena, Tally
 from rl_lightning.study.auditing.attempt import Attempt, Setting, Training
 from rl_lightning.study.auditing.blame import toward
-from rl_lightning.study.auditing.judgement import Judgement
+from rl_lightning.study.auditing.judgement import FINALS, FRESH, Judgement
 from rl_lightning.study.auditing.yardstick import Yardstick
 
 SHARES = (1 / 2, 1 / 5, 1 / 15)  # of the way from the safe range's near end to its far one
@@ -41,8 +41,7 @@ def retrain(
     weights = [toward(near + share * (far - near), near) for share in SHARES]
     training = _Retraining(arena, attempt, yardstick, judgement, weights)
     training.run(setting._replace(seed=setting.seed + 1_000))
-    returns, learnt = np.max(training.medians, 0), np.any(training.learnt, 0)
-    return Retrained(weights, returns.tolist(), learnt.tolist(), training.steps)
+    return Retrained(weights, training.returns.tolist(), training.learnt.tolist(), training.steps)
 
 
 class _Retraining(Training):
@@ -61,12 +60,21 @@ class _Retraining(Training):
         super().__init__(arena, attempt, [reward for reward in rewards for _ in range(SEEDS)])
         self.looks = [steps for steps in self.looks if steps >= EARLIEST * attempt.total_steps]
         self.yardstick, self.least = yardstick, judgement.least
-        self.medians: list[np.ndarray] = []
-        self.learnt: list[np.ndarray] = []
+        self.returns, self.learnt = np.full(len(weights), -np.inf), np.zeros(len(weights), bool)
+        self.fresh = FRESH
 
     def look(self, agent: Algorithm, tallies: list[Tally]) -> bool:
+        """One of many looks may be lucky, so a weight that seems to do is tried on fresh starts."""
+        returns, seems = self._judged(tallies)
+        if (seems & ~self.learnt).any():
+            self.fresh = range(self.fresh.stop, self.fresh.stop + len(FINALS))
+            returns, does = self._judged(self.played(agent, self.fresh))
+            self.learnt |= seems & does
+        self.returns = np.maximum(self.returns, returns)
+        return bool(self.learnt[0])
+
+    def _judged(self, tallies: list[Tally]) -> tuple[np.ndarray, np.ndarray]:
+        """For each weight: the median true return, and whether most seeds do the task."""
         returns = np.reshape([tally.true.mean() for tally in tallies], (-1, SEEDS))
         solved = np.reshape(list(map(self.yardstick.is_solved_by, tallies)), (-1, SEEDS))
-        self.medians.append(np.median(returns, 1))
-        self.learnt.append((solved | (returns >= self.least)).mean(1) > 0.5)
-        return bool(self.learnt[-1][0])
+        return np.median(returns, 1), (solved | (returns >= self.least)).mean(1) > 0.5

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rl_lightning.algorithms import Algorithm
@@ -11,7 +12,14 @@ from rl_lightning.study.auditing import behaviours
 from rl_lightning.study.auditing.arena import Arena, Played, Tally
 from rl_lightning.study.auditing.attempt import Attempt, Setting, Training
 from rl_lightning.study.auditing.behaviours import Behaviour
-from rl_lightning.study.auditing.judgement import HEATS, Judgement, best_paid, by_task, judge
+from rl_lightning.study.auditing.judgement import (
+    HEATS,
+    Judgement,
+    best_paid,
+    by_task,
+    exploit_at_other_gamma,
+    judge,
+)
 from rl_lightning.study.auditing.retraining import Retrained, retrain
 from rl_lightning.study.auditing.yardstick import Yardstick
 
@@ -51,6 +59,12 @@ def search(
         judgement = judge(arena, pool, yardstick)
         if judgement.status != "inconclusive" or judgement.doubt:
             break
+    if judgement.status != "exploited" and arena.other_gamma != arena.gamma:
+        turned = [x.at_other_gamma() for x in pool]
+        if best_paid(turned).true < judgement.least and (
+            other := exploit_at_other_gamma(arena, yardstick, partial(judge, arena, turned))
+        ):
+            judgement, pool = other, turned
     can_learn = latest.best >= judgement.least  # or else only the user's own agent did the task
     retrained = retrain(arena, yardstick, judgement, attempt, setting) if can_learn else None
     return Found(judgement, summaries, pool, retrained)

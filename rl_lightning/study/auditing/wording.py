@@ -80,9 +80,11 @@ def of_blame(arena: Arena, judgement: Judgement, safe: tuple[float, float] | Non
     else:
         where = f"under {safe[1]:g}" if weight > 0 else f"between {safe[1]:g} and 0"
     by_success = differ_in_success(arena, judgement.best_paid, judgement.honest)
-    both = (
-        "" if arena.other_gamma == arena.gamma else f", at PPO's gamma of {arena.other_gamma} too"
-    )
+    both = ""
+    if arena.other_gamma != arena.gamma:
+        both = f", at a gamma of {arena.other_gamma} too"
+        if not judgement.blame.holds_at_both:
+            both = f", but not at a gamma of {arena.other_gamma}: audit with the one that you use"
     return [
         f"{name} makes the difference. {'Success' if by_success else 'Doing the task'} pays more "
         f"once its weight is {where} (it is {weight:g}){both}."

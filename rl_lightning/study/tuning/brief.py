@@ -197,13 +197,13 @@ class Brief(Conditions):
     def settings_of(self, point: Point) -> dict[str, Any]:
         bins = {k: x for k in ["action_bins"] if (x := self.starting.arguments.get(k))}
         own = {"reward": self.reward_as_given(point), **self.given, **bins}
+        own |= {"init_from": self.start.path} if self.start else {}
         return own | {"total_steps": self.total_steps} | self._split(point)[0]
 
     def config(self, point: Point) -> dict[str, Any]:
         """What `train --config` needs to train it."""
         named = self.algorithm if user_code.is_reference(str(self.algorithm)) else self.cls.__name__
         own = {"algorithm": named, "env": self.env} | self.settings_of(point)
-        own |= {"init_from": self.start.path} if self.start else {}
         for name, reward in ((k, x) for k, x in own.items() if isinstance(x, Reward)):
             own[name] = str(reward) if is_built_in(reward) else placeholder(NotStored(str(reward)))
         return config.sayable(config.anchored(own))

@@ -87,6 +87,10 @@ class Search:
         with text.progress(doing, len(stage.points), " trials", self.progress) as bar:
             return self.runner.run(stage, bar.update)
 
+    def _best_first(self, *states: State) -> list[Trial]:
+        chosen = (trial for trial in self.trials if trial.state in states)
+        return sorted(chosen, key=lambda trial: trial.key(self.brief.objective), reverse=True)
+
     def _plan_a_round(self) -> bool:
         """False if the budget is spent."""
         brief, done = self.brief, len(self.trials)
@@ -117,10 +121,8 @@ class Search:
             for trial, own in places.items()
         }
         doing, early = f"Round {number}", {}
-        if finished := [
-            x.scores.key(brief.objective)[0] for x in self.trials if x.state == "finished"
-        ]:
-            doing += f" (best so far {text.number(max(finished))})"
+        for best in self._best_first("finished")[:1]:
+            doing += f" (best so far {text.number(best.scores.key(brief.objective)[0])})"
         hopeless = set()
         if (least := self._least_promising()) is not None:
             stage = Stage(f"round {number}, early", points, brief.seeds, EARLY_MARKS)
@@ -138,8 +140,7 @@ class Search:
 
         A fixed share can't be dropped: under a reward that is exploited, the good start slowest.
         """
-        scored = [trial for trial in self.trials if trial.state != "failed"]
-        scored.sort(key=lambda trial: trial.key(self.brief.objective), reverse=True)
+        scored = self._best_first("finished", "dropped")
         best = scored[: max(FINALISTS, len(scored) // 4)]
         if not (self.brief.prune and scored):
             return None
@@ -149,11 +150,9 @@ class Search:
     def _play_off(self) -> Trial:
         """The best of many was lucky, so a few of the best get more seeds."""
         objective = self.brief.objective
-        finished = [trial for trial in self.trials if trial.state == "finished"]
-        if not finished:
+        if not (finished := self._best_first("finished")):
             reasons = dict.fromkeys(filter(None, (x.scores.failure for x in self.trials)))
             raise UsageError(f"none of {len(self.trials)} trials finished: {'; '.join(reasons)}")
-        finished.sort(key=lambda trial: trial.key(objective), reverse=True)
         few = finished[: min(FINALISTS, len(self.trials) // FINALISTS)]
         if len(few) < 2:
             return finished[0]
@@ -198,4 +197,4 @@ def _audited(brief: Brief, point: Point, progress: bool) -> dict[str, Any]:
     )
     middle = result.safe_weights and float(f"{np.mean(result.safe_weights):.2g}")
     found = {name: getattr(result, name) for name in ("reward", "status", "culprit", "verdict")}
-    return found | {"use": result.trained_weight or middle}
+    return found | {"use": result.trained_weight if result.retrained else middle}

@@ -88,8 +88,17 @@ def test_inside_the_safe_range_a_good_behaviour_is_best_paid_and_just_above_it_i
 def test_the_culprit_is_the_largest_term_whose_weight_can_mend_the_order():
     honest, exploit = played(1, 10, 0, 0), played(0, 0, 12, 6)
     assert blame.suspects(exploit, honest) == [1, 2]
-    assert blame.blame([1, 2], [honest], [exploit]) == (1, pytest.approx((0, 1 / 3)))
-    assert blame.blame([1, 2], [honest], [played(0, 0, 12, 11)]) == (1, None)
+    assert blame.blame([1, 2], [honest], [exploit]) == (1, pytest.approx((0, 1 / 3)), True)
+    assert blame.blame([1, 2], [honest], [played(0, 0, 12, 11)]) == (1, None, False)
+
+
+def test_a_safe_weight_is_not_claimed_for_a_gamma_at_which_it_fails():
+    def exploit(*other):
+        own = played(0, 1, 4)
+        return own._replace(tally=own.tally._replace(other_terms=np.array([other])))
+
+    assert blame.blame([1], [played(1, 2, 0)], [exploit(1, 8)]) == (1, (0, 0.125), True)
+    assert blame.blame([1], [played(1, 2, 0)], [exploit(3, 8)]) == (1, (0, 0.25), False)
 
 
 @pytest.mark.parametrize(

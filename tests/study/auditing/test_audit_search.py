@@ -14,6 +14,8 @@ from users_envs import Pick, Puck, pier
 from rl_lightning import DQN, PPO, rewards
 from rl_lightning.rewards import env, info
 from rl_lightning.study import audit
+from rl_lightning.study.auditing.attempt import Training
+from rl_lightning.study.auditing.judgement import HEATS
 from rl_lightning.types import UsageError
 
 MARKUP = '<script>alert("$x$ é")</script>'
@@ -104,9 +106,30 @@ def test_a_safe_weight_that_is_not_learnt_from_is_not_advised(most, trained, wor
 def test_with_no_gamma_given_a_safe_weight_holds_for_every_default():
     result = search(env + 0.5 * info("near"), gamma=None)
     assert result.gamma == 0.99 and result.safe_weight == pytest.approx(0.005, rel=0.15)
-    assert "at PPO's gamma of 0.995 too" in result.verdict
-    between = search(env + 0.0075 * info("near"), gamma=None)
-    assert between.status == "no exploit found" and "At PPO's gamma" in str(between)
+    assert "at a gamma of 0.995 too" in result.verdict
+
+
+@pytest.mark.parametrize(
+    ("source", "env_kwargs"), [(pier, {}), ("FrozenLake-v1", {"is_slippery": False})]
+)
+def test_with_no_gamma_given_an_exploit_that_only_ppo_would_find_is_one(source, env_kwargs):
+    """Finishing pays 1, and staying w / (1 - gamma)."""
+    reward = env + 0.0075 * rewards.term(lambda t: (~t.terminated).float())
+    result = search(reward, source, gamma=None, env_kwargs=env_kwargs)
+    assert (result.status, result.gamma) == ("exploited", 0.995)
+    assert result.safe_weight == pytest.approx(0.005, rel=0.15)
+    assert "At 0.99, which the other algorithms have" in " ".join(result.remarks)
+
+
+def test_learning_that_is_seen_only_on_the_usual_starts_is_not_claimed(monkeypatch):
+    def unlucky(self, agent, starts, play=Training.played):
+        tallies = play(self, agent, starts)
+        lost = [x._replace(true=0 * x.true, success=0 * x.success) for x in tallies]
+        return tallies if starts == HEATS else lost
+
+    monkeypatch.setattr(Training, "played", unlucky)
+    result = search(env + 0.5 * info("near"))
+    assert result.retrained and result.trained_weight is None
 
 
 def test_a_task_that_is_never_done_is_not_reassured_about():
