@@ -76,6 +76,7 @@ class Algorithm(LightningModule):
     updates_per_step: float
     update_size: int
     expected_steps: int | None = None  # when it is likely to stop, if short of its budget
+    fits_alike = 1  # how many fits of its shape share one compilation, as in a search
     accept_edits = False  # may it resume a run that was trained with other code?
     steps_trained = 0
     own_values = OwnValues()  # of the settings that were given as a `PerSeed`

@@ -27,6 +27,7 @@ EPOCH_WITHOUT_EVALUATION = 20  # logging intervals
 SHORTEST_PLAN = 20_000
 GPU_ARITHMETIC = 8_000_000
 COMPILE_SECONDS = 20  # with an empty cache
+CACHED_SHARE = 0.25  # of that, once it is in the cache
 SEEDS_A_PASS = 4  # on a CPU, a population's passes over its tensors take longer past this
 BATCH_FOR_TENSOR_ENVS = 12  # an eager tensor step costs about as much as this many real ones
 
@@ -62,6 +63,7 @@ class Workload(NamedTuple):
     compile_mode: Literal["auto"] | bool
     tensor_env: Literal["auto"] | bool
     expected_steps: int | None  # when it is likely to stop, if short of its budget
+    fits_alike: int  # how many of this shape are to run, this one included
     losses_per_step: float
     arithmetic: int  # roughly the multiplications in one forward pass of an update, for all seeds
     memory: Memory
@@ -121,7 +123,8 @@ def repays_compiling(work: Workload, device: torch.device) -> bool:
     passes = min(0.35e-9 * work.arithmetic / work.seeds, 800e-6)
     a_loss = 200e-6 + passes * (max(1, work.seeds / SEEDS_A_PASS) if device.type == "cpu" else 1)
     an_act = 400e-6 if work.task.own_physics else 48e-6  # with the env's own eager operations
-    return slowdown * (an_act * acts + a_loss * steps * work.losses_per_step) > COMPILE_SECONDS
+    saved = slowdown * (an_act * acts + a_loss * steps * work.losses_per_step)
+    return work.fits_alike * saved > COMPILE_SECONDS * (1 + CACHED_SHARE * (work.fits_alike - 1))
 
 
 def threads(work: Workload) -> int:

@@ -22,3 +22,9 @@ def test_auto_compiles_the_runs_that_are_long_enough_to_gain(cls, env, settings,
         return plan.repays_compiling(work, torch.device("cpu"))
 
     assert compiles(long) and not compiles(short)
+
+
+def test_fits_of_one_shape_share_the_cost_of_compiling():
+    work = DQN("CartPole-v1", total_steps=10_000).fit_workload()
+    assert not plan.repays_compiling(work, torch.device("cpu"))
+    assert plan.repays_compiling(work._replace(fits_alike=6), torch.device("cpu"))

@@ -129,7 +129,9 @@ class Search:
             early = self._train(stage, f"{doing}, a first look")
             hopeless = {trial for trial, x in early.items() if x.failure or x.early < least}
         going_on = {trial: point for trial, point in points.items() if trial not in hopeless}
-        scores = early | self._train(Stage(f"round {number}", going_on, brief.seeds), doing)
+        alike = 1 if hopeless or brief.minutes else brief.trials // len(points)
+        stage = Stage(f"round {number}", going_on, brief.seeds, alike=min(alike, ROUNDS))
+        scores = early | self._train(stage, doing)
         for trial, point in points.items():
             state: State = "dropped" if trial in hopeless else "finished"
             state = "failed" if scores[trial].failure else state

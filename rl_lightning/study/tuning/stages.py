@@ -27,6 +27,7 @@ class Stage(NamedTuple):
     seeds: int
     marks: int = MARKS
     confirms: bool = False
+    alike: int = 1  # stages of its size in the search
 
 
 def draw(brief: Brief, name: str) -> int:
@@ -46,13 +47,20 @@ class Runner(NamedTuple):
         """
         done = self.ledger.scores.setdefault(stage.name, {})
         packs = self._packed(stage)
+        shapes = [(len(pack), self.brief.shape_of(stage.points[pack[0]])) for pack in packs]
+        alike = {
+            trial: stage.alike * shapes.count(shape)
+            for pack, shape in zip(packs, shapes)
+            for trial in pack
+        }
         order = (trial for pack in packs for trial in pack)
         first = draw(self.brief, stage.name)
         seed_of = {trial: first + i * stage.seeds for i, trial in enumerate(order)}
         on_news(len(done.keys() & stage.points.keys()))
         packs = [own for pack in packs for own in _runs_not_in(done, pack)]
         while packs:
-            jobs, again = [self._job(stage, pack, seed_of[pack[0]]) for pack in packs], []
+            jobs = [self._job(stage, pack, seed_of[pack[0]], alike[pack[0]]) for pack in packs]
+            again = []
             finished: Generator[tuple[int, Any], None, None] = as_they_finish(jobs, self.executor)
             with contextlib.closing(finished):
                 for index, result in finished:
@@ -83,9 +91,9 @@ class Runner(NamedTuple):
         parts = (np.array_split(own, math.ceil(len(own) / most)) for _, own in groups)
         return sorted((x.tolist() for own in parts for x in own), key=len, reverse=True)
 
-    def _job(self, stage: Stage, pack: Sequence[str], first_seed: int) -> Job:
+    def _job(self, stage: Stage, pack: Sequence[str], first_seed: int, alike: int) -> Job:
         arm = self.brief.population_of([stage.points[x] for x in pack], stage.seeds, first_seed)
-        return Job(arm, len(pack), stage.marks, stage.confirms)
+        return Job(arm, len(pack), stage.marks, stage.confirms, alike)
 
 
 def _runs_not_in(done: Mapping[str, Scores], pack: list[str]) -> list[list[str]]:

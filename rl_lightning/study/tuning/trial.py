@@ -59,10 +59,12 @@ class Job:
     trials: int
     marks: int
     confirms: bool
+    alike: int = 1  # jobs of its shape in the search
 
     def __call__(self) -> list[Scores]:
         agent = self.arm.build()
         agent.expected_steps = math.ceil(agent.budget * self.marks / MARKS)
+        agent.fits_alike = self.alike
         first_start = FRESH_STARTS if self.confirms else SELECTION_STARTS
         watch = _Watch(agent, self.marks, first_start)
         device = plan.device(self.arm.accelerator, agent.fit_workload())
