@@ -13,6 +13,7 @@ from rl_lightning.types import tensors_in
 aten = torch.ops.aten
 
 LARGE = 2**16  # numbers; of such a tensor, only what an indexed write replaces is kept
+BROADCAST = 64  # times; a value that is used so often is worked out once
 
 
 class Slot:
@@ -32,6 +33,7 @@ class Step(NamedTuple):
     results: Slot | list[Slot | None] | None
     is_scalar: bool
     is_long: bool
+    repeated: list[Slot]  # its arguments that are worked out in this call, and widely broadcast
 
 
 class Write(NamedTuple):
@@ -113,14 +115,22 @@ class Recorder(torch_private.DispatchMode):
         if op.is_view and args[0] in self.bases:
             self.bases |= dict.fromkeys(tensors_in(result), self.bases[args[0]])
         results: Any = None
-        is_scalar = is_long = False
+        is_scalar, is_long, repeated = False, False, []
         if isinstance(result, Tensor):
-            results, is_long = self._new_slot(result), result.is_cpu and result.numel() >= 1024
+            is_long = result.is_cpu and result.numel() >= 1024
+            if is_long and torch.Tag.pointwise in op.tags:
+                few = (x for x in tensors_in(args) if BROADCAST * x.numel() <= result.numel())
+                repeated = [self.slots[x] for x in few if x.ndim and self._is_worked_out(x)]
+            results = self._new_slot(result)
             is_scalar = result.ndim == 0 and result.is_floating_point() and not written
         elif isinstance(result, tuple | list):
             results = [self._new_slot(x) if isinstance(x, Tensor) else None for x in result]
-        self.steps.append(Step(op, arguments, target, results, is_scalar, is_long))
+        self.steps.append(Step(op, arguments, target, results, is_scalar, is_long, repeated))
         return result
+
+    def _is_worked_out(self, tensor: Tensor) -> bool:
+        is_new = tensor not in self.bases or self.bases[tensor] in self.written
+        return is_new and tensor.is_floating_point() and tensor.is_contiguous()
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, torch.Generator):
@@ -162,12 +172,12 @@ class Recorder(torch_private.DispatchMode):
         scalars = {step.results for step in self.steps if step.is_scalar}
         for step in self.steps:
 
-            def node(value: Any, is_long: bool = step.is_long) -> Any:
+            def node(value: Any, step: Step = step) -> Any:
                 if not isinstance(value, Slot):
                     return value
                 # Inductor would work out a scalar, such as Adam's step size, for every element.
-                if is_long and value in scalars:
-                    return graph.call_function(_store_scalar, (nodes[value],))
+                if step.is_long and value in scalars or value in step.repeated:
+                    return graph.call_function(_stored, (nodes[value],))
                 return nodes[value]
 
             made = graph.call_function(step.target, *fx.node.map_aggregate(step.arguments, node))
@@ -186,5 +196,7 @@ def _shape_depends_on_data(op: Any, args: Any) -> bool:
     return torch.Tag.dynamic_output_shape in op.tags
 
 
-def _store_scalar(scalar: Tensor) -> Tensor:
-    return torch_private.store(scalar.expand(2), [1])[0]  # a layout of one number means nothing
+def _stored(values: Tensor) -> Tensor:
+    count = values.numel()
+    flat = values.flatten().expand(max(2, count))  # a layout of one number means nothing
+    return torch_private.store(flat, [1])[:count].view(values.shape)
