@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from rl_lightning.algorithms import A2C as A2C
     from rl_lightning.algorithms import DQN as DQN
     from rl_lightning.algorithms import PPO as PPO
+    from rl_lightning.algorithms import PQN as PQN
     from rl_lightning.algorithms import QRDQN as QRDQN
     from rl_lightning.algorithms import REINFORCE as REINFORCE
     from rl_lightning.algorithms import SAC as SAC
     from rl_lightning.algorithms import TD3 as TD3
+    from rl_lightning.algorithms import CrossQ as CrossQ
     from rl_lightning.algorithms import load as load
     from rl_lightning.cli.train import main as main
     from rl_lightning.per_seed import PerSeed as PerSeed
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     **dict.fromkeys(
-        ["A2C", "DQN", "PPO", "QRDQN", "REINFORCE", "SAC", "TD3", "load"], "algorithms"
+        ["A2C", "CrossQ", "DQN", "PPO", "PQN", "QRDQN", "REINFORCE", "SAC", "TD3", "load"],
+        "algorithms",
     ),
     "main": "cli.train",
     "PerSeed": "per_seed",

@@ -54,6 +54,25 @@ def gae(
     return backward_sum(td_error, gamma * lam * ~(terminated | truncated))
 
 
+def lambda_returns(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    lam: float,
+) -> Tensor:
+    """`G[t] = r + gamma * ((1 - lam) * V(s') + lam * G[t + 1])`. Shapes `[T, ...]`.
+
+    Where no `G[t + 1]` follows, at a time limit or the last step, `V(s')` stands for it.
+    """
+    goes_on = ~(terminated | truncated)
+    carry = gamma * lam * torch.cat([goes_on[:-1], torch.zeros_like(goes_on[:1])])
+    return backward_sum(
+        td_target(reward, gamma, terminated, next_value) - carry * next_value, carry
+    )
+
+
 def n_step(reward: Tensor, discount: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Join runs of `n` steps `[n, ...]` into one each (Sutton and Barto, eq. 7.1).
 

@@ -11,10 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.distributions import Categorical, Distribution, Gaussian, MultiCategorical
+from rl_lightning.encoders import share_encoder
 from rl_lightning.types import map_tensors
 
 Network = Callable[[int, int], nn.Module]
 """Makes a network from its numbers of inputs and outputs."""
+
+Norm = Callable[[int], nn.Module]
+"""Makes a normalising layer from its width."""
 
 Activation = Literal["relu", "tanh", "silu"]
 Init = Literal["torch", "glorot", "orthogonal"]
@@ -33,15 +37,20 @@ def mlp(
     layer_norm: bool = False,
     init: Init = "torch",
     output_gain: float = 1.0,
+    norm: Norm | None = None,
 ) -> nn.Sequential:
-    """A multilayer perceptron. `output_gain` scales the last layer under orthogonal `init`."""
+    """A multilayer perceptron. `output_gain` scales the last layer under orthogonal `init`.
+
+    A `norm` goes before each linear layer.
+    """
     sizes = [inputs, *hidden_sizes]
-    layers: list[nn.Module] = []
+    layers: list[nn.Module] = [norm(inputs)] if norm else []
     for before, after in itertools.pairwise(sizes):
         layers.append(_linear(before, after, init, gain=2**0.5))
         if layer_norm:
             layers.append(nn.LayerNorm(after))
         layers.append(ACTIVATIONS[activation]())
+        layers += [norm(after)] if norm else []
     return nn.Sequential(*layers, _linear(sizes[-1], outputs, init, output_gain))
 
 
@@ -154,12 +163,44 @@ class RunningScale(nn.Module):
         self.mean.add_(share * shift)
 
 
+class BatchRenorm(nn.BatchNorm1d):
+    """Batch normalisation that, after `warm_up` batches, gives in training what it would in eval
+    mode, while gradients still flow through the batch's statistics (Ioffe 2017)."""
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(self, width: int, rate: float = 0.01, warm_up: int = 100_000) -> None:
+        super().__init__(width, eps=1e-3)
+        self.rate, self.warm_up = rate, warm_up
+
+    def forward(self, values: Tensor) -> Tensor:
+        usual = (self.running_var + self.eps).sqrt()
+        if not self.training:
+            return (values - self.running_mean) * (self.weight / usual) + self.bias
+        rows = values.flatten(0, -2)
+        mean = rows.mean(0)
+        variance = (rows - mean).square().mean(0)
+        deviation = (variance + self.eps).sqrt()
+        with torch.no_grad():
+            is_warm = self.num_batches_tracked >= self.warm_up
+            stretch = torch.where(is_warm, (deviation / usual).clamp(1 / 3, 3), 1)
+            shift = torch.where(is_warm, ((mean - self.running_mean) / usual).clamp(-5, 5), 0)
+            self.running_mean.add_(self.rate * (mean - self.running_mean))
+            self.running_var.add_(self.rate * (variance - self.running_var))
+            self.num_batches_tracked.add_(1)
+        gain = self.weight * stretch / deviation
+        return (values - mean) * gain + (self.weight * shift + self.bias)
+
+
 class TwinCritics(nn.Module):
     """Two independent estimates of `Q(s, a)`, stacked as `[2, B]`."""
 
     def __init__(self, network: Network, obs_size: int, action_size: int) -> None:
         super().__init__()
         self.twins = nn.ModuleList(network(obs_size + action_size, 1) for _ in range(2))
+        share_encoder(*self.twins)
 
     def forward(self, obs: Tensor, action: Tensor) -> Tensor:
         inputs = torch.cat([obs, action], -1)

@@ -11,7 +11,7 @@ import torch
 from lightning import Callback
 from users_envs import Walk
 
-from rl_lightning import A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3, quiet
+from rl_lightning import A2C, DQN, PPO, PQN, QRDQN, REINFORCE, SAC, TD3, CrossQ, quiet
 from rl_lightning.engine.compiler.accelerate import without_compiler
 
 CLOSE = 2e-5
@@ -35,6 +35,8 @@ EVERY_ALGORITHM = {
     "PPO": (PPO, "Acrobot-v1", ROLLOUT | {"epochs": 2}),
     "A2C": (A2C, "Pendulum-v1", ROLLOUT),
     "REINFORCE": (REINFORCE, "CartPole-v1", SMALL),
+    "PQN": (PQN, "CartPole-v1", ROLLOUT | {"epochs": 2}),
+    "CrossQ": (CrossQ, "Pendulum-v1", REPLAY),
 }
 
 
@@ -175,7 +177,7 @@ def on_walk(name, env=None, **changes):
     cls, _, settings = EVERY_ALGORITHM[name]
     own = {k: x for k, x in settings.items() if k not in ("reward", "action_bins")}
     own |= {"max_episode_steps": 20, "total_steps": 128}
-    own |= {"env_kwargs": {"continuous": True}} if name in ("SAC", "TD3") else {}
+    own |= {"env_kwargs": {"continuous": True}} if name in ("SAC", "TD3", "CrossQ") else {}
     return cls(env or Walk, **own | changes)
 
 

@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import fit
+
+from rl_lightning.algorithms import find
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -43,6 +46,16 @@ def test_the_tutorial_solves_16_seeds_in_under_30_lines(monkeypatch, capsys):
     run(EXAMPLES[TUTORIAL], monkeypatch, *flags.split())
     assert int(re.search(r"(\d+) of 16 seeds solved", capsys.readouterr().out)[1]) >= 14
     assert len(EXAMPLES[TUTORIAL].splitlines()) < 30
+
+
+@pytest.mark.slow
+def test_curiosity_finds_what_dqn_does_not():
+    Path("rnd.py").write_text(next(code for code in EXAMPLES.values() if "class RND" in code))
+    settings = {"true_reward": "success", "total_steps": 5_000, "env_kwargs": {"depth": 12}}
+    agents = (
+        find(x)(f"{ROOT}/examples/deep_sea.py:dive", **settings) for x in ("rnd.py:RND", "dqn")
+    )
+    assert [fit(agent).best().score(1).item() for agent in agents] == [1, 0]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

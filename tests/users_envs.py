@@ -149,3 +149,56 @@ class Pier(gym.Env):
 
 def pier(**kwargs):
     return gym.wrappers.TimeLimit(Pier(**kwargs), 20)
+
+
+class Lamp(gym.Env):
+    """A lamp is lit on the left or the right of a noisy picture; the action says where."""
+
+    def __init__(self, shape=(3, 10, 12), width_axis=-1, continuous=False, unit=1):
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
+        self.action_space = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(2)
+        self.width_axis, self.unit = width_axis, unit
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._picture(), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = float((np.ravel(action)[0] > 0) == self.is_right)
+        return self._picture(), reward, self.steps == 5, False, {}
+
+    def _picture(self):
+        self.is_right = self.np_random.random() < 0.5
+        picture = self.np_random.integers(0, 8, self.observation_space.shape, np.uint8)
+        columns = np.moveaxis(picture, self.width_axis, 0)
+        columns[self.np_random.integers(3) + self.is_right * (len(columns) - 3)] = 60
+        return picture * self.unit
+
+
+class Bits(gym.Env):
+    """Flip one bit a step until they all match the goal."""
+
+    def __init__(self, count=4):
+        bits = gym.spaces.MultiBinary(count)
+        keys = ("observation", "achieved_goal", "desired_goal")
+        self.observation_space = gym.spaces.Dict(dict.fromkeys(keys, bits))
+        self.action_space = gym.spaces.Discrete(count)
+
+    def compute_reward(self, achieved, desired, info):
+        return -(achieved != desired).any(-1).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits, self.goal = self.np_random.integers(0, 2, (2, self.action_space.n), np.int8)
+        return self._obs(), {}
+
+    def step(self, action):
+        self.bits[action] ^= 1
+        reward = float(self.compute_reward(self.bits, self.goal, {}))
+        return self._obs(), reward, reward == 0, False, {"is_success": reward == 0}
+
+    def _obs(self):
+        bits = self.bits.copy()
+        return {"observation": bits, "achieved_goal": bits, "desired_goal": self.goal.copy()}

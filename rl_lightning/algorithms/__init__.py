@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from rl_lightning.algorithms.a2c import A2C
+from rl_lightning.algorithms.crossq import CrossQ
 from rl_lightning.algorithms.dqn import DQN
 from rl_lightning.algorithms.ppo import PPO
+from rl_lightning.algorithms.pqn import PQN
 from rl_lightning.algorithms.qrdqn import QRDQN
 from rl_lightning.algorithms.reinforce import REINFORCE
 from rl_lightning.algorithms.sac import SAC
@@ -22,11 +24,13 @@ __all__ = [
     "A2C",
     "DQN",
     "PPO",
+    "PQN",
     "QRDQN",
     "REINFORCE",
     "SAC",
     "TD3",
     "Algorithm",
+    "CrossQ",
     "Episodic",
     "Objective",
     "OffPolicy",
@@ -37,7 +41,7 @@ __all__ = [
 ]
 
 BUILT_IN: dict[str, type[Algorithm]] = {
-    cls.__name__.lower(): cls for cls in (A2C, DQN, PPO, QRDQN, REINFORCE, SAC, TD3)
+    cls.__name__.lower(): cls for cls in (A2C, CrossQ, DQN, PPO, PQN, QRDQN, REINFORCE, SAC, TD3)
 }
 
 

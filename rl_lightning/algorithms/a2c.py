@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rl_lightning.core.on_policy import OnPolicy
 from rl_lightning.core.settings import Count, Fraction, NonNegative, Positive
+from rl_lightning.encoders import share_encoder
 from rl_lightning.functional import gae
 from rl_lightning.networks import Activation, Init, RunningScale
 from rl_lightning.types import EnvLike, Loss, Rollout
@@ -75,6 +76,7 @@ class A2C(OnPolicy):
     def build_networks(self) -> None:
         super().build_networks()
         self.critic = self.mlp(self.obs_size, 1)
+        share_encoder(self.actor, self.critic)
         self.value_scale = RunningScale()
 
     def value(self, obs: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ class DQN(OffPolicy):
     """Regress `Q(s, a)` on `r + gamma * max Q_target(s', .)`, and act epsilon-greedily."""
 
     epsilon: Tensor
+    for_large_images = OffPolicy.for_large_images | {"target_sync": 1_000}
 
     def __init__(
         self,

@@ -13,6 +13,8 @@ from rl_lightning.types import EnvLike
 class PPO(A2C):
     """A2C that reuses each rollout many times, and gains nothing by straying far from it."""
 
+    for_large_images = A2C.for_large_images | {"epochs": 4, "minibatches": 4, "gamma": 0.99}
+
     def __init__(
         self,
         env: EnvLike,

@@ -17,7 +17,7 @@ from rl_lightning.types import UsageError
 from rl_lightning.user_code import suggest
 
 TEXT = {
-    *("env", "reward", "true_reward", "algorithm", "network", "optimizer"),
+    *("env", "reward", "true_reward", "algorithm", "network", "encoder", "optimizer"),
     *("log_dir", "config", "resume", "init_from"),
 }
 LISTS = {"rewards", "grid", "search", "checkpoints", "fail_on"}  # these take all words to a flag

@@ -27,6 +27,7 @@ from rl_lightning.core import (
     members,
     playing,
     saving,
+    suiting,
 )
 from rl_lightning.core.copies import copy_of
 from rl_lightning.core.fine_tuning import Start
@@ -48,9 +49,11 @@ from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import Blocks
 from rl_lightning.data.pay import Measures, Pay
 from rl_lightning.data.scaling import Units
+from rl_lightning.encoders import Encoder, EncoderLike
 from rl_lightning.engine import Population, RandomStream, modes, randomness
 from rl_lightning.envs.actions import Actions, native
 from rl_lightning.envs.batched import Policy
+from rl_lightning.envs.images import Images
 from rl_lightning.envs.task import Task
 from rl_lightning.functional import Schedule
 from rl_lightning.training import plan
@@ -78,8 +81,12 @@ class Algorithm(LightningModule):
     expected_steps: int | None = None  # when it is likely to stop, if short of its budget
     fits_alike = 1  # how many fits of its shape share one compilation, as in a search
     accept_edits = False  # may it resume a run that was trained with other code?
+    adam_betas = (0.9, 0.999)
+    for_large_images: dict[str, Any] = {"hidden_sizes": (512,), "activation": "relu", "lr": 2.5e-4}
+    """The defaults for pictures of 64 x 64 and up, in place of the constructors' own."""
     steps_trained = 0
     own_values = OwnValues()  # of the settings that were given as a `PerSeed`
+    _make_encoder: EncoderLike | None
     _watched: frozenset[str] = frozenset()  # the settings, once it is built
     _kept_in_eval: Sequence[nn.Module] = ()
     _sensitive: Sequence[nn.Module] = ()
@@ -101,6 +108,8 @@ class Algorithm(LightningModule):
         layer_norm: bool = False,
         init: networks.Init = "torch",
         network: networks.Network | str | None = None,
+        images: Images = "auto",
+        encoder: EncoderLike | str | None = None,
         lr: Positive = 1e-3,
         lr_decay_steps: Literal["auto"] | Count | None = "auto",
         lr_final_factor: Fraction = 0.0,
@@ -139,6 +148,10 @@ class Algorithm(LightningModule):
             init: How weights start.
             network: Your own `(inputs, outputs) -> nn.Module` in place of the MLP, or its
                 file.py:name.
+            images: Which arrays are images: "auto" takes those of bytes, 8 pixels a side or more.
+                Or false, "channels_first" or "channels_last"; for a Dict, by key.
+            encoder: Your own module for images `[B, C, H, W]`, a function of `(C, H, W)` that makes
+                one, or its file.py:name.
             lr: The learning rate.
             lr_decay_steps: Lower the learning rate linearly over this many env steps; "auto"
                 is the budget, or 20,000 if that is more.
@@ -173,6 +186,7 @@ class Algorithm(LightningModule):
         self.hidden_sizes, self.activation = hidden_sizes, activation
         self.layer_norm, self.init = layer_norm, init
         self._make_network = user_code.function("network", network)
+        vars(self)["_make_encoder"] = user_code.function("encoder", encoder)  # as no submodule
         self._make_optimizer = user_code.function("optimizer", optimizer)
         self.lr, self.lr_decay_steps, self.lr_final_factor = lr, lr_decay_steps, lr_final_factor
         self.max_grad_norm, self.check_finite = max_grad_norm, check_finite
@@ -180,12 +194,13 @@ class Algorithm(LightningModule):
         self.env_workers, self.tensor_env, self.compile_mode = env_workers, tensor_env, compile
         self.schedules: dict[str, Schedule] = {}
 
-        if not hasattr(self, "task"):  # a checkpoint or a population has supplied it
-            self.task = Task.of(env, env_kwargs, max_episode_steps, action_mask, env_copies)
-        self.task = self.task.as_asked(action_mask, env_copies)
-        self.obs_size = self.task.obs_size
+        task = suiting.task_of(self, env, env_kwargs, max_episode_steps, action_mask, env_copies)
+        self.task = task.as_asked(action_mask, env_copies)
+        self.obs_size, self.images = self.task.obs_size, images
+        self.pictures = suiting.images_of(self.task, images, encoder, network)
+        parts = (self.task.mask_size, self.pictures, encoder is not None)
         self.obs_scaling = scaling.of_observations(
-            self.task.observation_space, obs_scale, obs_centre, self.task.mask_size
+            self.task.observation_space, obs_scale, obs_centre, *parts
         )
         self.reward_scaling = scaling.of_rewards(reward_scale)
         self.reward, self.true_reward = (
@@ -241,17 +256,28 @@ class Algorithm(LightningModule):
         parameters = [p for p in self.parameters() if p.requires_grad]
         if make := self._make_optimizer:
             return make(parameters, lr=self.lr)
-        return torch.optim.Adam(parameters, lr=self.lr, fused=True)
+        return torch.optim.Adam(parameters, lr=self.lr, betas=self.adam_betas, fused=True)
 
     # For use in hooks.
 
-    def mlp(self, inputs: int, outputs: int, output_gain: float = 1.0) -> nn.Module:
-        """A new network, as the settings describe it."""
+    def mlp(
+        self, inputs: int, outputs: int, output_gain: float = 1.0, norm: networks.Norm | None = None
+    ) -> nn.Module:
+        """A new network, as the settings describe it.
+
+        If it takes an observation, alone or followed by an action, it has an encoder for images.
+        """
+        more, encoder = inputs - self.obs_size, None
+        if self.pictures and more in (0, self.actions.size, sum(self.actions.choices)):
+            encoder = Encoder(self.pictures, inputs, self._make_encoder, detached=more > 0)
+            inputs = encoder.size
         if make := self._make_network:
-            unseen = self.task.mask_size if inputs == self.obs_size else 0
-            return networks.on_batches(make(inputs - unseen, outputs), unseen)
-        shape = (self.hidden_sizes, self.activation, self.layer_norm, self.init)
-        return networks.mlp(inputs, outputs, *shape, output_gain)
+            unseen = 0 if more else self.task.mask_size
+            network = networks.on_batches(make(inputs - unseen, outputs), unseen)
+        else:
+            shape = (self.hidden_sizes, self.activation, self.layer_norm, self.init)
+            network = networks.mlp(inputs, outputs, *shape, output_gain, norm)
+        return nn.Sequential(encoder, network) if encoder else network
 
     def masked(self, values: Tensor, obs: Tensor) -> Tensor:
         """Values or logits `[B, ..., options]`, with -1e9 where an action mask forbids one.
@@ -275,6 +301,11 @@ class Algorithm(LightningModule):
         return modes.InEval(self._sensitive)
 
     # What each kind of algorithm supplies.
+
+    @classmethod
+    def suited_defaults(cls, task: Task, is_large: bool, given: dict[str, Any]) -> dict[str, Any]:
+        """In place of the constructors' own. `is_large` tells of the task's images."""
+        return cls.for_large_images if is_large else {}
 
     def build_dataset(self, collector: Collector, members: Population) -> Blocks:
         raise NotImplementedError
@@ -390,11 +421,12 @@ class Algorithm(LightningModule):
     def _constructed(self, call: construction.ConstructorCall) -> None:
         self.settings, self.arguments, self.assigned = call.settings, call.arguments, {}
         self.actions = self.task.masking(self.build_actions(self.task.action_space))
-        self.defaults, self.equipment = call.defaults, self.equip()
+        self.defaults, self.suited, self.equipment = call.defaults, call.suited, self.equip()
         given = vars(self).pop("_given", None)
         if given and given.pop("is_scratch", False):
             return
-        plan.require_room_for_networks(self.obs_size, self.hidden_sizes, self.seeds)
+        numbers = self.obs_size - sum(image.size for image in self.pictures)
+        plan.require_room_for_networks(numbers, self.hidden_sizes, self.seeds)
         if given is None:  # a loaded one may only be wanted to predict
             plan.require_room_for_data(self.task, self.memory_needed(), self.seeds)
         self.task = assignments.task_for(self, self.reward)
@@ -468,6 +500,7 @@ class Algorithm(LightningModule):
     def fingerprint(self) -> Fingerprint:
         """Of the user's code and data behind the reward, the env and the algorithm, as they are."""
         fetched = {"network": self._make_network, "optimizer": self._make_optimizer}
+        fetched |= {"encoder": self._make_encoder}
         settings = self.settings | {k: x for k, x in fetched.items() if k in self.settings}
         return fingerprint.of_run(self.reward, self.true_reward, self.task, type(self), settings)
 

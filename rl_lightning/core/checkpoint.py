@@ -37,7 +37,7 @@ MAY_CHANGE = {
 }
 """The settings that a resumed run may change."""
 
-REWARDS, FUNCTIONS = ("reward", "true_reward"), ("network", "optimizer")
+REWARDS, FUNCTIONS = ("reward", "true_reward"), ("network", "encoder", "optimizer")
 NOT_FOR_PREDICTING = {"env", "env_kwargs", *REWARDS, "optimizer"}
 
 

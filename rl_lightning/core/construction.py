@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from rl_lightning.core import own_values
+from rl_lightning.core import own_values, suiting
 from rl_lightning.core.settings import checked, fitted, global_seed
 from rl_lightning.core.stored import plain
 from rl_lightning.engine import RandomStream
@@ -21,6 +21,7 @@ class ConstructorCall:
     def __init__(self, stored_defaults: dict[str, Any]) -> None:
         self.stored_defaults = stored_defaults  # those of a stored run, which beat today's
         self.defaults: dict[str, Any] = {}  # the built-in settings that nobody has chosen
+        self.suited: dict[str, Any] = {}  # those of them that follow from the env
         self.met: set[str] = set()
         self.settings: dict[str, Any] = {}
         self.arguments: dict[str, Any] = {}
@@ -28,6 +29,13 @@ class ConstructorCall:
         self.has_begun = False
         self.reachable = True  # has every constructor so far passed on its **kwargs?
         self.unnamed = 0  # how many of the outermost one's *args have yet to meet a name
+
+    def suit(self, agent: Any, base: type, bound: inspect.BoundArguments) -> None:
+        """Before the first built-in constructor, which is handed all that users have chosen."""
+        chosen, stored = _by_name(bound), self.stored_defaults
+        usual = suiting.defaults(agent, base, stored | chosen)
+        self.suited = {k: stored.get(k, x) for k, x in usual.items() if k not in chosen}
+        self.defaults |= plain(self.suited)
 
     def take_defaults(self, bound: inspect.BoundArguments) -> None:
         """Of a built-in constructor. A setting's default is that of the first one to have it."""
@@ -101,6 +109,9 @@ def _recorded(init: Callable[..., None], base: type) -> Callable[..., None]:
         given = vars(self).get("_given", {})
         call = vars(self).setdefault("_call", ConstructorCall(given.pop("defaults", {})))
         call.per_seed |= per_seed
+        if is_ours(init.__module__) and not call.met:
+            call.suit(self, base, bound)
+            bound = checked(init, (None, *args), kwargs | call.suited)
         args, kwargs = bound.args[1:], bound.kwargs
         call.note(bound)
         if is_ours(init.__module__):

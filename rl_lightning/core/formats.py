@@ -18,7 +18,7 @@ from rl_lightning.envs.thresholds import applies_to_id
 FORMAT = 2
 
 ADDED = {"reward_scale": None, "hold_steps": 1, "initial_std": 1.0}
-ADDED |= {"action_mask": False, "env_copies": True}
+ADDED |= {"action_mask": False, "env_copies": True, "images": False}
 """The settings that format 1 lacked, with the values that give what it did."""
 
 RETUNED = {

@@ -12,13 +12,17 @@ from torch import Tensor
 from rl_lightning.core.algorithm import Algorithm
 from rl_lightning.core.construction import ConstructorCall
 from rl_lightning.core.settings import Count, Fraction, Natural
+from rl_lightning.data import frames
 from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import ReplayDataset
 from rl_lightning.data.exploration import Hold
+from rl_lightning.data.hindsight import Hindsight
 from rl_lightning.data.replay import PrioritizedReplay, Replay
 from rl_lightning.engine import Population
 from rl_lightning.engine.population import by_seed
+from rl_lightning.envs.task import Task
 from rl_lightning.functional import linear_schedule
+from rl_lightning.rewards import Reward
 from rl_lightning.training.plan import Memory
 from rl_lightning.types import EnvLike, UsageError
 
@@ -28,6 +32,7 @@ class OffPolicy(Algorithm):
 
     priority_beta: Tensor
     warming_up: Tensor
+    for_large_images = Algorithm.for_large_images | {"batch_size": 32, "updates_per_block": 8}
 
     def __init__(
         self,
@@ -41,6 +46,7 @@ class OffPolicy(Algorithm):
         updates_per_block: Count | None = None,
         n_step: Literal["auto"] | Count = 1,
         hold_steps: Literal["auto"] | Count = "auto",
+        hindsight: bool = False,
         prioritized: bool = False,
         priority_alpha: Fraction = 0.6,
         priority_beta_steps: Count = 100_000,
@@ -60,6 +66,8 @@ class OffPolicy(Algorithm):
                 observations.
             hold_steps: The longest that exploration keeps one random draw; 1 never keeps any.
                 "auto" is 100, or 1 for a Box of more than three actions.
+            hindsight: Replay most steps as if a goal that their episode went on to achieve had
+                been the one desired.
             prioritized: Replay transitions with large errors more often.
             priority_alpha: How much more: 0 is uniform, 1 is in proportion to the error.
             priority_beta_steps: Env steps over which the correction for that grows from 0.4 to 1.
@@ -81,7 +89,7 @@ class OffPolicy(Algorithm):
             space = self.task.action_space
             hold_steps = 1 if isinstance(space, Box) and flatdim(space) > 3 else 100
         self.learning_starts, self.hold_steps = learning_starts, hold_steps
-        self.random_warm_up = random_warm_up
+        self.random_warm_up, self.hindsight = random_warm_up, hindsight
         self.steps_per_block = steps_per_block or math.ceil(32 / self.num_envs) * self.num_envs
         self.updates_per_block = updates_per_block or self.steps_per_block
         self.prioritized, self.priority_alpha = prioritized, priority_alpha
@@ -101,12 +109,22 @@ class OffPolicy(Algorithm):
         self.updates_per_step = self.updates_per_block / self.steps_per_block
         self.update_size = batch_size
 
+    @classmethod
+    def suited_defaults(cls, task: Task, is_large: bool, given: dict[str, Any]) -> dict[str, Any]:
+        """In hindsight, later steps were aimed at another goal, and any goal is near."""
+        gamma = round(min(max(1 - 2 / task.time_limit, 0.9), 0.99), 3)
+        own = {"n_step": 1, "gamma": gamma} if given.get("hindsight") else {}
+        return super().suited_defaults(task, is_large, given) | own
+
     def fixed_settings(self) -> set[str]:
         fixed = super().fixed_settings()
         return fixed and fixed | {"gamma"}  # potentials were paid with it
 
     def _constructed(self, call: ConstructorCall) -> None:
+        is_new = "_given" not in vars(self)
         super()._constructed(call)
+        if self.hindsight and is_new and isinstance(self.reward, Reward):
+            Hindsight(self.task, self.actions, self.build_pay(self.reward), self.seeds, self.device)
         if self.actions.continuous and self.random_warm_up:
             self.add_schedule("warming_up", functools.partial(operator.gt, self.learning_starts))
 
@@ -130,16 +148,15 @@ class OffPolicy(Algorithm):
     def memory_needed(self) -> Memory:
         sampled = 3 * self.updates_per_block * self.batch_size
         what = f"buffer_size {self.buffer_size:,} and {self.updates_per_block:,} batches a block"
-        return Memory(self.buffer_size, sampled, what)
+        return Memory(self.buffer_size, sampled, what, frames.step_bytes(self._frame_parts()))
+
+    def _frame_parts(self) -> list[frames.Part]:
+        return [] if self.images is False else frames.parts_of(self.task)
 
     def build_dataset(self, collector: Collector, members: Population) -> ReplayDataset:
-        common = (
-            collector.layout,
-            collector.envs.shape,
-            self.buffer_size,
-            self.n_step,
-            self.device,
-        )
+        player = (self.task, self.actions, collector.pay, self.seeds, self.device)
+        ring = (collector.layout, collector.envs.shape, self.buffer_size, self.n_step, self.device)
+        common = (*ring, self._frame_parts(), Hindsight(*player) if self.hindsight else None)
         replay = (
             PrioritizedReplay(*common, alpha=by_seed(self.priority_alpha), beta=self.priority_beta)
             if self.prioritized

@@ -11,6 +11,7 @@ from rl_lightning.data.collector import Collector
 from rl_lightning.data.datasets import EpisodeDataset, RolloutDataset
 from rl_lightning.data.pay import Pay
 from rl_lightning.distributions import Categorical, MultiCategorical
+from rl_lightning.encoders import encoding_once
 from rl_lightning.engine import Population, modes
 from rl_lightning.networks import CategoricalPolicy, GaussianPolicy
 from rl_lightning.rewards import Reward
@@ -56,7 +57,7 @@ class PolicyGradient(Algorithm):
     def _for_dataset(
         self, collector: Collector, members: Population, steps: int
     ) -> tuple[Any, ...]:
-        prepare = functools.partial(members.call, self.prepare)
+        prepare = functools.partial(members.call, functools.partial(encoding_once, self.prepare))
 
         def watch(obs: Tensor) -> None:
             trained = [p for p in self.parameters() if p.requires_grad]
@@ -103,6 +104,8 @@ class Episodic(PolicyGradient):
 
 class OnPolicy(PolicyGradient):
     """Several passes over each rollout of a fixed length."""
+
+    for_large_images = Algorithm.for_large_images | {"eval_every": 50_000}
 
     def __init__(
         self,

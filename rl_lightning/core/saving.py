@@ -72,7 +72,8 @@ def prepare_to_resume(saved: dict[str, Any], agent: Any) -> None:
     """Give the agent the defaults that the run began with, and refuse any other difference."""
     if kept := kept_defaults(saved["defaults"], agent.defaults):
         log.warning(f"This run began with other defaults, and keeps its own {', '.join(kept)}.")
-        _construct_again(agent, agent.defaults | kept)
+        usual = {name: x for name, x in agent.defaults.items() if name not in agent.suited}
+        _construct_again(agent, usual | kept)
     code = None if agent.accept_edits else agent.original_code
     checkpoint.require_same_run(saved, header(agent), code)
     agent.task.info_keys.update(saved["task"]["info_keys"])
@@ -85,7 +86,8 @@ def kept_defaults(then: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
 
 def _construct_again(agent: Any, defaults: dict[str, Any]) -> None:
     """In place, as a Trainer holds it already."""
-    trainer, assigned, arguments = agent._trainer, agent.assigned, agent.arguments
+    trainer, assigned = agent._trainer, agent.assigned
+    arguments = {name: x for name, x in agent.arguments.items() if name not in agent.suited}
     for name in ("_hparams", population.EACH):
         vars(agent).pop(name, None)
     vars(agent).update(_watched=frozenset(), _given={"defaults": defaults})

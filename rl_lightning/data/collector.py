@@ -17,8 +17,8 @@ from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.batched import Envs
 from rl_lightning.envs.layout import Rows
 from rl_lightning.envs.task import Task
-from rl_lightning.rewards.builtin import is_built_in
-from rl_lightning.types import SUCCESS, Transition, UsageError
+from rl_lightning.rewards.builtin import is_blind, is_built_in
+from rl_lightning.types import SUCCESS, Transition, UsageError, map_tensors
 
 PATIENT_STEPS, PATIENT_EPISODES = 2_000, 20  # once both have passed, a key of `info` is missing
 
@@ -44,6 +44,8 @@ class Collector:
         self.true_reward, self.logged = measures
         self.is_true_env = self.true_reward == rewards.env
         self.is_built_in = is_built_in(pay.reward) and is_built_in(self.true_reward)
+        terms = [*pay.reward.weights, *self.true_reward.weights]
+        self.reads_obs = bool(task.known.measures) or not all(map(is_blind, terms))
         self.may_draw = task.has_users_code
         self.measures = dict(task.known.measures)
         names = [name.removeprefix("info.") for reward in self.logged for name in reward.names]
@@ -106,7 +108,10 @@ class Collector:
         return self.pay.shares(steps, shape), true
 
     def _as_rewards_see(self, t: Transition) -> Transition:
-        return as_rewards_see(t, self.task.observation_space, self.actions)
+        if self.reads_obs:
+            return as_rewards_see(t, self.task.observation_space, self.actions)
+        unseen = t._replace(obs=t.reward, next_obs=t.reward)  # images would be slow to convert
+        return map_tensors(lambda x: x.flatten(0, 2), unseen)
 
     def score(
         self, with_pay: tuple[Tensor, ...], valid: Tensor | None = None
@@ -120,7 +125,8 @@ class Collector:
             if self.is_built_in
             else (x.flatten(0, 2) for x in with_pay[-2:])
         )
-        observed = (t.obs - t.next_obs).sum(-1).flatten().float()  # finite only if both are
+        some = slice(None if t.obs.is_floating_point() else 1)
+        observed = (t.obs[..., some] - t.next_obs[..., some]).sum(-1).flatten().float()  # or a NaN
         done = (raw.terminated | raw.truncated).float()
         measures = [measure(raw) for measure in self.measures.values()]
         logged = [reward(raw) for reward in self.logged]

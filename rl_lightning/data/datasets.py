@@ -35,7 +35,9 @@ class Blocks(IterableDataset, ABC):
         self.is_trial = False  # if so, even the first block has minibatches
         self.paused = False  # set by the trainer's side, to end an epoch
         self.acting: Callable[[], AbstractContextManager[Any]] = torch.no_grad
-        self.digest = collector.engine.accelerate(self._digest, NAME, collector.pay)
+        self.digest: Callable[..., Any] = collector.engine.accelerate(
+            self._digest, NAME, collector.pay
+        )
 
     @abstractmethod
     def next_block(self) -> Any: ...
@@ -92,14 +94,19 @@ class ReplayDataset(Blocks):
         super().__init__(collector, units, steps)
         self.replay, self.updates, self.batch_size = replay, updates, batch_size
         self.learning_starts = learning_starts
+        if not replay.can_be_traced:
+            self.digest = self._digest
         if isinstance(replay, PrioritizedReplay):
             self._prioritize = collector.engine.accelerate(replay.prioritize, "prioritising")
 
     def _digest(self, *with_pay: Tensor) -> tuple[Tensor, Batch, Tensor]:
         rows, paid, statistics = self.collector.score(with_pay)
         self.replay.add(rows, paid, self.collector.pay.gamma())
-        self.units.measure(self.collector.layout.read(rows, "obs"), paid)
         raw, places = self.replay.sample(self.updates, self.batch_size)
+        if self.replay.hindsight:  # other goals and rewards than were played
+            self.units.measure(raw.obs[:1], raw.reward[:1])
+        else:
+            self.units.measure(self.collector.layout.read(rows, "obs"), paid)
         return statistics, self.units.scaled(raw), places
 
     def next_block(self) -> Batch:
@@ -124,7 +131,7 @@ class ReplayDataset(Blocks):
         self.replay.cut(self.collector.load_state_dict(state["collector"]))
 
     def take_over(self, earlier: Any) -> None:
-        self.replay.rows = tuple(x.to(self.replay.device) for x in earlier.replay.rows)
+        self.replay.take_over(earlier.replay)
 
 
 class Fresh(Blocks):

@@ -1,16 +1,18 @@
 """Replay buffers, one for each seed. Shapes are static and counters are tensors, so they trace."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rl_lightning.data import pieces
+from rl_lightning.data.frames import SIDES, Frames, Part
+from rl_lightning.data.hindsight import Hindsight
 from rl_lightning.envs.layout import Column, Layout, Rows
 from rl_lightning.functional import n_step
-from rl_lightning.types import Batch
-
-PIECE_BYTES = 2**26
+from rl_lightning.types import Batch, Transition, map_tensors
 
 ADDED = {
     "paid": Column(),  # the reward to learn from
@@ -20,14 +22,27 @@ ADDED = {
 
 
 class Replay:
-    """A ring of single steps, as they were played. A sample joins up to `n` of them."""
+    """A ring of single steps, as they were played. A sample joins up to `n` of them.
+
+    Given the `parts` of an observation, it keeps each of their frames once.
+    """
 
     def __init__(
-        self, played: Layout, shape: tuple[int, int], capacity: int, n: int, device: torch.device
+        self,
+        played: Layout,
+        shape: tuple[int, int],
+        capacity: int,
+        n: int,
+        device: torch.device,
+        parts: Sequence[Part] = (),
+        hindsight: Hindsight | None = None,
     ) -> None:
         self.seeds, self.num_envs = shape
-        self.played, self.layout, self.n, self.device = played, played.plus(**ADDED), n, device
+        self.played, self.n, self.device, self.hindsight = played, n, device, hindsight
+        self.layout = played.plus(**ADDED).without(*SIDES if parts else ())
         self.capacity = capacity // self.num_envs * self.num_envs
+        self.frames = [Frames(part, shape, self.capacity, device) for part in parts]
+        self.can_be_traced = not (parts or hindsight)
         self.rows = self.layout.zeros(self.seeds, self.capacity, device=device)
         self.added = torch.zeros((), dtype=torch.long, device=device)
         self.member = torch.arange(self.seeds, device=device)[:, None]
@@ -40,27 +55,77 @@ class Replay:
         places = (self.added + torch.arange(count, device=self.device)) % self.capacity
         for ring, new in zip(self.rows, packed):
             ring[:, places] = new.transpose(0, 1).flatten(1, 2)
+        if self.frames:
+            sizes = [frames.part.size for frames in self.frames]
+            sides = (self.played.view(rows, side).split(sizes, -1) for side in SIDES)
+            for frames, obs, next_obs in zip(self.frames, *sides):
+                frames.add(obs, next_obs, int(self.added))
+        if self.hindsight:
+            self.hindsight.watch(self.played.transitions(rows))
         self.added += count
         return places
+
+    def _take(self, name: str, places: Tensor) -> Tensor:
+        """A column at `places` `[..., S, B]`."""
+        if name in self.layout.columns:
+            rows = tuple(x.flatten(0, 1) for x in self.rows)
+            return self.layout.take(rows, name, self.member * self.capacity + places)
+        number = self.added - 1 - self._age(places)
+        parts = [frames.take(name, self.member, number) for frames in self.frames]
+        return torch.cat(parts, -1) if parts[1:] else parts[0]
+
+    def _age(self, places: Tensor) -> Tensor:
+        """How many steps, of all envs, have been added since."""
+        return (self.added - 1 - places) % self.capacity
 
     def sample(self, updates: int, batch_size: int) -> tuple[Batch, Tensor]:
         """Unscaled minibatches `[U, S, B, ...]`, and the places that they came from."""
         places, weight = self._draw((updates, self.seeds, batch_size))
-        rows, start = tuple(x.flatten(0, 1) for x in self.rows), self.member * self.capacity
-        take = functools.partial(self.layout.take, rows)
-        first = final = start + places
+        take, final = self._take, places
+        if self.hindsight:
+            return self._relabelled(self.hindsight, places, weight), places
         if self.n == 1:
-            reward, discount = take("paid", first), take("discount", first)
+            reward, discount = take("paid", places), take("discount", places)
         else:
-            strides = self.num_envs * torch.arange(self.n, device=self.device).view(-1, 1, 1, 1)
-            later = start + (places + strides) % self.capacity
-            is_newest = (self.added - 1 - places) % self.capacity < strides + self.num_envs
-            last = take("last", later) | is_newest
+            later, last = self._runs(places)
             reward, discount, k = n_step(take("paid", later), take("discount", later), last)
-            final = start + (places + k * self.num_envs) % self.capacity
+            final = (places + k * self.num_envs) % self.capacity
         outcome = (take(name, final) for name in ("next_obs", "terminated", "truncated"))
-        fields = take("obs", first), take("action", first), reward, *outcome, discount, weight
+        fields = take("obs", places), take("action", places), reward, *outcome, discount, weight
         return Batch(*fields), places
+
+    def _runs(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        """The places `[n, U, S, B]` of each env's next steps, and which of them end a run."""
+        strides = self.num_envs * torch.arange(self.n, device=self.device).view(-1, 1, 1, 1)
+        later = (places + strides) % self.capacity
+        return later, self._take("last", later) | (self._age(places) < strides + self.num_envs)
+
+    def _relabelled(self, hindsight: Hindsight, places: Tensor, weight: Tensor) -> Batch:
+        later, last = self._runs(places)
+        ahead = self._steps_left(places)
+        later = torch.where(last.cumsum(0) > last.long(), places, later)  # none that is unfilled
+        take = functools.partial(self._take, places=later)
+        steps = Transition(*map(take, Transition._fields[:-1]))  # type: ignore[arg-type]
+        ahead = (torch.rand(ahead.shape, device=self.device) * (ahead + 1)).long().minimum(ahead)
+        future = self._take("next_obs", (places + ahead * self.num_envs) % self.capacity)
+        steps, paid = hindsight.relabel(steps, take("paid"), future)
+        reward, discount, k = n_step(paid, take("discount"), last | steps.terminated)
+        ends = steps.next_obs, steps.terminated, steps.truncated
+        index = torch.arange(k.numel(), device=self.device).view_as(k) + k * k.numel()
+        outcome = map_tensors(lambda x: x.flatten(0, 3)[index], ends)
+        return Batch(steps.obs[0], steps.action[0], reward, *outcome, discount, weight)  # type: ignore[call-arg]
+
+    def _steps_left(self, places: Tensor) -> Tensor:
+        """How many later steps of the same episode the ring holds."""
+        filled = min(int(self.added), self.capacity)
+        last = self.layout.view(self.rows, "last")[:, :filled].bool()
+        last[:, (self.added + torch.arange(-self.num_envs, 0, device=self.device)) % filled] = True
+        by_env = last.unflatten(1, (-1, self.num_envs)).mT  # [S, E, T]
+        twice = torch.cat([by_env, by_env], -1)  # as an episode may go round the ring's end
+        ends, length = twice.flatten().nonzero()[:, 0], twice.shape[-1]
+        own = (self.member * self.num_envs + places % self.num_envs) * length
+        own = own + places // self.num_envs
+        return ends[torch.searchsorted(ends, own)] - own
 
     def _draw(self, shape: tuple[int, int, int]) -> tuple[Tensor, Tensor]:
         fraction = torch.rand(shape, dtype=torch.float64, device=self.device)
@@ -74,30 +139,22 @@ class Replay:
         last[:, newest] = last[:, newest].masked_fill(envs, 1)
 
     def state_dict(self) -> dict[str, Any]:
-        """Each seed's steps, in pieces. A piece has the columns by name, and no copy is made."""
-        size = max(1, PIECE_BYTES // self.layout.step_bytes)
-        filled = zip(*(ring[:, : self.added].cpu() for ring in self.rows))
-        # A slice is saved with the whole of its storage; through NumPy it gets one of its own.
-        pieces = [
-            [
-                self.layout.views(tuple(torch.from_numpy(x.numpy()) for x in piece))
-                for piece in zip(*(x.split(size) for x in own))
-            ]
-            for own in filled
-        ]
-        return {"steps": pieces, "added": self.added}
+        added = int(self.added)
+        state = {"steps": pieces.split(self.layout, self.rows, added), "added": self.added}
+        state |= {"frames": [own.state_dict(added) for own in self.frames]} if self.frames else {}
+        return state | ({"arrivals": self.hindsight.arrivals} if self.hindsight else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """It empties the saved steps, so that each piece is freed as soon as it has been copied."""
-        columns = self.layout.views(self.rows)
-        for member, pieces in enumerate(state["steps"]):
-            end = 0
-            while pieces:
-                start, end = end, end + len(pieces[0]["paid"])
-                for name, column in columns.items():
-                    column[member, start:end] = pieces[0][name].view(-1, *column.shape[2:])
-                del pieces[0]
+        pieces.join(self.layout, self.rows, state["steps"])
         self.added.copy_(state["added"])
+        for i, frames in enumerate(self.frames):
+            frames.load_state_dict(state["frames"][i])
+        if self.hindsight:
+            self.hindsight.arrivals.copy_(state["arrivals"])
+
+    def take_over(self, earlier: "Replay") -> None:
+        for own, old in zip([self, *self.frames], [earlier, *earlier.frames]):
+            own.rows = tuple(x.to(self.device) for x in old.rows)  # type: ignore[attr-defined]
 
 
 class PrioritizedReplay(Replay):

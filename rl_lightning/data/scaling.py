@@ -6,13 +6,14 @@ those of several seeds broadcast too.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from rl_lightning.encoders import Image, between
 from rl_lightning.envs import spaces
 from rl_lightning.types import Batch, Rollout, UsageError
 
@@ -20,6 +21,7 @@ CLIP = 10.0  # scaled observations lie within this
 REWARD = 0.1  # so values are up to about 10, which a new network soon reaches
 RARE = 3.0  # the scaled size of a number that seldom moves, when it does
 MOST_MEASURED = 2**21  # numbers of each seed in a block; past that, steps are skipped
+MOST_PIXELS = 2**15  # the same, of an image
 
 
 class Scaling(nn.Module):
@@ -126,6 +128,55 @@ class Standardising(Measured):
             self.centre.copy_(self.origin + mean)
 
 
+class WithImages(Scaling):
+    """Each colour of an image as one number, wherever it is, and the rest number by number."""
+
+    def __init__(
+        self, images: Sequence[Image], colours: Sequence[Scaling], others: Scaling | None, size: int
+    ) -> None:
+        nn.Module.__init__(self)
+        self.images, self.between = images, between(images, size)
+        self.colours, self.others = nn.ModuleList(colours), others
+        self.sizes = [part.stop - part.start for part in self.between]
+
+    def _others(self, values: Tensor) -> Tensor:
+        return torch.cat([values[..., part] for part in self.between], -1)
+
+    def forward(self, values: Tensor) -> Tensor:
+        others = self.others(self._others(values)).split(self.sizes, -1) if self.others else ()
+        parts = list(others[:1])
+        own: Any
+        for i, (image, own) in enumerate(zip(self.images, self.colours)):
+            gain = own.heard / own.scale
+            pixels = values.narrow(-1, image.start, image.size).to(torch.float32, copy=True)
+            parts += [pixels.mul_(image.spread(gain)).sub_(image.spread(gain * own.centre))]
+            parts += others[i + 1 : i + 2]
+        return torch.cat(parts, -1) if parts[1:] else parts[0]
+
+    def measure(self, values: Tensor, valid: Tensor | None) -> None:
+        if self.others:
+            self.others.measure(self._others(values), valid)
+        own: Any
+        for image, own in zip(self.images, self.colours):
+            wanted = max(1, MOST_PIXELS // image.size)
+            envs = min(values.shape[2], wanted)
+            some = slice(None, None, -(-len(values) * envs // wanted)), slice(None), slice(envs)
+            pixels = image.of(values[some]).flatten(2, -2)
+            real = (
+                valid
+                if valid is None
+                else valid[some].repeat_interleave(pixels.shape[2] // envs, 2)
+            )
+            own.measure(pixels, real)
+
+    def weigh_at_most(self, steps: int) -> None:
+        if self.others:
+            self.others.weigh_at_most(steps)
+        own: Any
+        for own in self.colours:
+            own.weigh_at_most(steps * MOST_PIXELS // 32)
+
+
 class RewardSize(Measured):
     """By their root mean square, to `REWARD`. A shift would change the task, so there is none."""
 
@@ -161,8 +212,13 @@ def of_observations(
     scale: Literal["auto", "bounds"] | Sequence[float] | None,
     centre: Sequence[float] | None,
     mask_size: int = 0,
+    images: Sequence[Image] = (),
+    unit_pixels: bool = False,
 ) -> Scaling:
-    """The flags of a mask, which end an observation, pass as they are."""
+    """The flags of a mask, which end an observation, pass as they are.
+
+    `unit_pixels` maps bytes to [0, 1] in place of measuring them, as pretrained encoders expect.
+    """
     low, high = spaces.bounds(space)
     known = (low > -spaces.UNBOUNDED) & (high < spaces.UNBOUNDED) & (low < high)
     known &= scale == "bounds"
@@ -182,7 +238,13 @@ def of_observations(
     middle = padded["centre"].double() if is_double else padded["centre"].float()
     if scale == "auto":
         free = np.pad(spaces.quantities(space), (0, mask_size))
-        return Standardising(middle, torch.from_numpy(free), centre is None)
+        if not images or centre is not None:
+            return Standardising(middle, torch.from_numpy(free), centre is None)
+        rest = np.concatenate([np.arange(len(free))[part] for part in between(images, len(free))])
+        others = (
+            Standardising(middle[rest], torch.from_numpy(free[rest]), True) if len(rest) else None
+        )
+        return WithImages(images, [_of_colours(x, unit_pixels) for x in images], others, len(free))
     return Scaling(middle, padded["scale"].float())
 
 
@@ -191,4 +253,13 @@ def of_rewards(scale: Literal["auto"] | float | None) -> Scaling:
         return RewardSize()
     fixed = Scaling(torch.zeros(1), torch.tensor([scale or 1.0]))
     fixed.register_buffer("heard", torch.ones(()), persistent=False)
+    return fixed
+
+
+def _of_colours(image: Image, is_fixed: bool) -> Scaling:
+    zeros, ones = torch.zeros(image.colours), torch.ones(image.colours)
+    if not is_fixed:
+        return Standardising(zeros, ones, True)
+    fixed = Scaling(zeros, 255 * ones if image.is_bytes else ones)
+    fixed.keep(heard=ones[None].clone())
     return fixed

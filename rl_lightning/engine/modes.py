@@ -9,14 +9,18 @@ from torch import Tensor, nn
 from rl_lightning.engine.authors import is_ours
 
 MODELESS = {nn.Linear, nn.ReLU, nn.Tanh, nn.SiLU, nn.LayerNorm, nn.Identity, nn.Unflatten}
-MODELESS |= {nn.Sequential, nn.ModuleList}
+MODELESS |= {nn.Sequential, nn.ModuleList, nn.Conv2d}
 
 
 def sensitive(module: nn.Module, itself: bool) -> list[nn.Module]:
     """All its modules, if the mode may matter to one inside it, or to `itself`; else none."""
     modules = list(module.modules())
     kinds = map(type, modules if itself else modules[1:])
-    return modules if any(k not in MODELESS and not is_ours(k.__module__) for k in kinds) else []
+    return modules if any(map(_has_modes, kinds)) else []
+
+
+def _has_modes(kind: type) -> bool:
+    return issubclass(kind, nn.BatchNorm1d) or not (kind in MODELESS or is_ours(kind.__module__))
 
 
 def unmoved(modules: Sequence[nn.Module], moved: Collection[Tensor]) -> list[nn.Module]:

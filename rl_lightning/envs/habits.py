@@ -47,6 +47,7 @@ class Habits(NamedTuple):
     draws: tuple[str, ...] = ()  # the global generators that it draws from
     ignores_seed: bool = False  # as a feed does, which moves on at each reset
     why_one: str = ""  # a key of `WHY_ONE`, if it isn't to be copied
+    stack: int = 1  # how many frames an observation is said to hold
 
 
 @contextlib.contextmanager

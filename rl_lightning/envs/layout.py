@@ -57,6 +57,9 @@ class Layout:
         """Without `info`, which is of use only until a step has been paid."""
         return Layout(**{k: x for k, x in self.columns.items() if k != "info"}, **columns)
 
+    def without(self, *names: str) -> "Layout":
+        return Layout(**{name: x for name, x in self.columns.items() if name not in names})
+
     @property
     def step_bytes(self) -> int:
         return sum(dtype.itemsize * width for dtype, width in self._widths.items())

@@ -10,7 +10,7 @@ from gymnasium import wrappers
 from gymnasium.vector import VectorEnv
 
 from rl_lightning import user_code
-from rl_lightning.envs import generators, pools
+from rl_lightning.envs import games, generators, pools
 from rl_lightning.envs.base import TensorEnv
 from rl_lightning.envs.reading import layers
 from rl_lightning.types import UsageError
@@ -112,6 +112,8 @@ def _called(function: Any, kwargs: dict[str, Any]) -> Any:
 
 def _registered(name: str, kwargs: dict[str, Any], time_limit: int | None) -> gym.Env:
     try:
+        if games.is_game(name):
+            return games.make(name, kwargs, time_limit)
         with user_code.importable(os.getcwd()):
             env = gym.make(name, time_limit, disable_env_checker=True, **kwargs)
     except (gym.error.Error, ModuleNotFoundError) as error:
@@ -136,6 +138,24 @@ def name_of(env: Any) -> str:
         return inner.spec.id if inner.spec else type(getattr(inner, "tensor_env", inner)).__name__
     own = type(env).__name__ if isinstance(env, TensorEnv) else "env"
     return getattr(env, "__name__", own).strip("<>")
+
+
+def every_layer(env: gym.Env) -> list[Any]:
+    """For a vector env, those of its first env too, if that can be reached."""
+    if not isinstance(inner := env.unwrapped, pools.Single):
+        return layers(env)
+    return layers(inner.pool.envs) + [
+        layer for own in getattr(inner.pool.inner, "envs", [])[:1] for layer in layers(own)
+    ]
+
+
+def stack_of(env: gym.Env) -> int:
+    """How many frames an observation holds. It saves memory, and does no harm if it is wrong."""
+    for layer in every_layer(env):
+        if isinstance(layer, wrappers.FrameStackObservation):
+            return layer.stack_size
+    shape = env.observation_space.shape or ()
+    return 4 if len(shape) > 2 and shape[0] == 4 and env.observation_space.dtype == "B" else 1
 
 
 def require_no_running_statistics(every_layer: list[Any]) -> None:

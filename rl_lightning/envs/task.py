@@ -15,7 +15,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from rl_lightning import user_code
-from rl_lightning.envs import generators, habits, masks, opening, spaces, thresholds
+from rl_lightning.envs import games, generators, habits, masks, opening, spaces, thresholds
 from rl_lightning.envs.actions import Actions
 from rl_lightning.envs.base import TensorEnv
 from rl_lightning.envs.habits import KEPT, WHY_ONE, Habits
@@ -85,6 +85,7 @@ class Task:
                 found = habits.examine(made, open_env, trial)
             if found.why_one not in KEPT and (copies is True or task.is_vector):
                 found = found._replace(why_one="")
+            found = found._replace(stack=opening.stack_of(made))
             sole = Sole() if found.why_one else None
             if found.why_one in KEPT:
                 closing.pop_all()
@@ -98,9 +99,10 @@ class Task:
         cls, made: gym.Env, name: str, env: Any, kwargs: dict[str, Any], time_limit: int | None
     ) -> "Task":
         inner, own_limit = made.unwrapped, opening.time_limit_of(made)
-        pool = inner.pool if isinstance(inner, Single) else None
-        every_layer = layers(pool.envs) if pool else layers(made)
-        every_layer += layers(pool.inner.envs[0]) if pool and hasattr(pool.inner, "envs") else []
+        pool, every_layer = (
+            inner.pool if isinstance(inner, Single) else None,
+            opening.every_layer(made),
+        )
         spaces.describe(made.observation_space)
         opening.require_no_running_statistics(every_layer)
         if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:
@@ -118,8 +120,8 @@ class Task:
                 "steps; set max_episode_steps to change that."
             )
         threshold, why = thresholds.of(every_layer, time_limit or own_limit, isinstance(env, str))
-        if isinstance(env, str) and made.spec and ":" not in env:
-            env = made.spec.id  # with its version, which a later Gymnasium would not assume
+        if isinstance(env, str) and inner.spec and ":" not in env:
+            env = inner.spec.id  # with its version, which a later Gymnasium would not assume
         return cls(
             name,
             made.observation_space,
@@ -173,7 +175,9 @@ class Task:
 
     @property
     def has_users_code(self) -> bool:
-        """False for the id of one of Gymnasium's own envs, whose habits are all good."""
+        """False for the id of a game or of Gymnasium's own envs, whose habits are all good."""
+        if games.is_game(self.source):
+            return False
         spec = gym.registry.get(self.source) if isinstance(self.source, str) else None
         is_theirs = spec and str(spec.entry_point).startswith("gymnasium.")
         return not is_theirs or bool(spec and spec.additional_wrappers)
@@ -310,7 +314,8 @@ class Task:
             info_keys=set(description["info_keys"]),
         )
         name = description["id"]
-        if kwargs is not None and (name in gym.registry or str(name).startswith(opening.ENVPOOL)):
+        is_known = name in gym.registry or games.is_game(name)
+        if kwargs is not None and (is_known or str(name).startswith(opening.ENVPOOL)):
             return replace(task, source=name, kwargs=kwargs)
         return task
 

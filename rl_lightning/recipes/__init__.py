@@ -3,7 +3,7 @@
 Each holds only what differs from its class's defaults. They were tuned on seeds from 1000.
 """
 
-from rl_lightning.algorithms import DQN, PPO, REINFORCE, SAC, Algorithm
+from rl_lightning.algorithms import DQN, PPO, PQN, REINFORCE, SAC, Algorithm
 from rl_lightning.recipes.recipe import Recipe as Recipe
 
 # On a tensor env, a hundred episodes of evaluation cost little more than ten.
@@ -95,6 +95,11 @@ SAC_MOUNTAIN_CAR = Recipe(
     {"expected_steps": 2_000},
     with_other_rewards={"learning_starts": 2_500},  # random play must find the flag
 )
+# These two only set a budget that suits the game.
+DQN_PONG = Recipe(
+    DQN, "ALE/Pong-v5", {"total_steps": 1_000_000, "eval_every": 100_000, "eval_episodes": 5}
+)
+PQN_BREAKOUT = Recipe(PQN, "MinAtar/Breakout-v1", {"total_steps": 2_000_000, "eval_every": 100_000})
 
 NAMED = {name: recipe for name, recipe in dict(vars()).items() if isinstance(recipe, Recipe)}
 ALL = list(NAMED.values())

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rl_lightning.rewards.algebra import Reward, env, potential, term
+from rl_lightning.rewards.algebra import Reward, Term, env, potential, term
 from rl_lightning.rewards.reported import Reported, success
 from rl_lightning.types import Transition
 
@@ -106,6 +106,11 @@ BUILT_IN = {
         acrobot_potential,
     )
 }
+
+
+def is_blind(part: Term) -> bool:
+    """Is it known to read neither observations nor actions?"""
+    return part in env.weights or isinstance(part.function, Reported)
 
 
 def is_built_in(reward: Reward) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rl_lightning.encoders import encoding_once
 from rl_lightning.engine import Accelerated, Engine, Optimizers, Population
 from rl_lightning.engine.modes import InEval, unmoved
 from rl_lightning.types import Loss, UsageError
@@ -215,7 +216,7 @@ class Learner:
 def _with_metrics(
     hook: list[Callable[[Any], Loss]], batch: Any
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    result = hook[0](batch)
+    result = encoding_once(hook[0], batch)
     if not isinstance(result, tuple):
         return result, {}
     value, metrics = result

@@ -43,6 +43,7 @@ class Memory(NamedTuple):
     stored: int = 0  # as they were played
     scaled: int = 0  # as hooks see them
     settings: str = ""
+    frame_bytes: int = 0  # of a stored step's observations, if each frame is kept once
 
 
 class Workload(NamedTuple):
@@ -177,6 +178,7 @@ def require_room_for_data(
 ) -> None:
     """On the `device` or, before that is known, on any."""
     stored, scaled = (2 * n * task.obs_size + 32 for n in (task.obs_dtype.itemsize, 4))
+    stored = memory.frame_bytes + 32 if memory.frame_bytes else stored
     size = (stored * memory.stored + scaled * memory.scaled) * seeds
     what = f"{memory.settings} for {seeds:,} seed(s)"
     try:

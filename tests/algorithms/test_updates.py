@@ -6,6 +6,7 @@ from lightning import Callback
 from support import fit, make, scripted, stored
 
 from rl_lightning.algorithms.reinforce import Steps
+from rl_lightning.networks import BatchRenorm
 from rl_lightning.types import Batch, Rollout, map_tensors
 
 
@@ -97,3 +98,45 @@ def test_hooks_see_both_observations_scaled_and_padding_as_ended(name):
     assert set(steps.obs[real].flatten().tolist()) == {0, 2} and (steps.next_obs[real] == 2).all()
     if name == "REINFORCE":
         assert not real.all() and steps.truncated[~real].all()
+
+
+def test_pqn_on_worked_numbers():
+    agent = make("PQN", gamma=0.5, q_lambda=0.5)
+    agent.q.forward = lambda obs: torch.cat([obs, 2 * obs], -1)
+    obs, ends = torch.arange(1.0, 6).view(5, 1, 1), torch.eye(5, dtype=torch.bool)[..., None]
+    action, reward = torch.zeros(5, 1, dtype=torch.long), torch.ones(5, 1)
+    steps = agent.prepare(Rollout(obs, action, reward, obs + 1, ends[1], ends[2], None))
+    # The next values are 4, 6, 8, 10 and 12. Step 1 terminates, and a time limit cuts step 2.
+    assert steps.returns[:, 0].tolist() == [1 + (2 + 0.5) / 2, 1, 1 + 8 / 2, 1 + (5 + 3.5) / 2, 7]
+    loss, _ = agent.loss(map_tensors(lambda x: x.flatten(0, 1), steps))
+    assert loss.item() == pytest.approx((1.25**2 + 1 + 4 + 1.25**2 + 4) / 10)
+
+
+def test_crossq_on_worked_numbers():
+    class Fixed:
+        def squashed_sample(self):
+            return torch.tensor([[1.0], [2.0]]), torch.tensor([-1.0, -1.0])
+
+    def critics(obs, action):
+        seen.append(len(obs))
+        return weight * torch.stack([obs[:, 0] + action[:, 0], obs[:, 0] + 2 * action[:, 0]])
+
+    agent, seen = make("CrossQ", initial_alpha=0.5), []
+    weight, obs = torch.ones((), requires_grad=True), torch.tensor([[1.0], [2.0]])
+    agent.policy, agent.q.forward = lambda obs: Fixed(), critics
+    ones, ended = torch.ones(2), torch.tensor([False, True])
+    loss, _ = agent.loss(Batch(obs, 0 * obs, ones, obs + 2, ended, ~ended, ones / 2, ones))
+    # The targets are 1 + (3 + 1 + 0.5) / 2 and 1, for Q-values of 1 and 2.
+    assert loss.item() == pytest.approx((2.25**2 + 1) / 2) and seen == [4]
+    assert torch.autograd.grad(loss, weight)[0].item() == pytest.approx(-2.25 + 2)
+
+
+def test_batch_renorm_is_batch_norm_at_first_and_then_agrees_with_eval_mode():
+    torch.manual_seed(0)
+    values, layer = 1 + 2 * torch.randn(50, 3), BatchRenorm(3, rate=0.5, warm_up=2)
+    plain = torch.nn.functional.batch_norm(values, None, None, training=True, eps=1e-3)
+    for _ in range(2):
+        torch.testing.assert_close(layer(values), plain)
+    torch.testing.assert_close(layer.running_mean, 0.75 * values.mean(0))
+    in_eval = layer.eval()(values)
+    torch.testing.assert_close(layer.train()(values), in_eval)

@@ -251,7 +251,7 @@ def test_train_learns_from_the_envs_reward_and_first_says_what_it_uses(capsys):
     ]
 
 
-@pytest.mark.parametrize("name", sorted(recipes.NAMED.keys() - {"PPO_LUNAR_LANDER"}))
+@pytest.mark.parametrize("name", sorted(recipes.NAMED.keys() - {"PPO_LUNAR_LANDER", "DQN_PONG"}))
 @pytest.mark.parametrize(
     "changes",
     [

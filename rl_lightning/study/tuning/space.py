@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from gymnasium.spaces import Box
 
-from rl_lightning.algorithms import A2C, DQN, PPO, REINFORCE, SAC, TD3, Algorithm
+from rl_lightning.algorithms import A2C, DQN, PPO, PQN, REINFORCE, SAC, TD3, Algorithm
 from rl_lightning.core.stored import readable
 from rl_lightning.envs.task import Task
 from rl_lightning.per_seed import NUMBER
@@ -113,6 +113,7 @@ def usual(algorithm: type[Algorithm], task: Task) -> dict[str, Any]:
         TD3: {"tau": (0.002, 0.1), "exploration_noise": (0.05, 0.6), "target_noise": (0.0, 0.4)},
         A2C: {"gae_lambda": (0.7, 0.99)}
         | ({"initial_std": (0.15, 1.5)} if is_box else {"entropy_weight": (1e-4, 0.1)}),
+        PQN: {"q_lambda": (0.3, 0.95), "epsilon_end": (0.005, 0.3)},
         PPO: {"clip": (0.05, 0.4)},
         REINFORCE: {"entropy_weight": (1e-4, 0.1)},
     }

@@ -1,0 +1,35 @@
+"""Saving and loading rings of steps `[S, N]` without holding a second copy of them."""
+
+import torch
+from torch import Tensor
+
+from rl_lightning.envs.layout import Layout, Rows
+
+PIECE_BYTES = 2**26
+
+Pieces = list[list[dict[str, Tensor]]]
+"""For each seed, runs of its steps, with the columns by name."""
+
+
+def split(layout: Layout, rows: Rows, filled: int) -> Pieces:
+    size = max(1, PIECE_BYTES // layout.step_bytes)
+    # A slice is saved with the whole of its storage; through NumPy it gets one of its own.
+    return [
+        [
+            layout.views(tuple(torch.from_numpy(x.numpy()) for x in piece))
+            for piece in zip(*(x.split(size) for x in own))
+        ]
+        for own in zip(*(ring[:, :filled].cpu() for ring in rows))
+    ]
+
+
+def join(layout: Layout, rows: Rows, saved: Pieces) -> None:
+    """It empties `saved`, so that each piece is freed as soon as it has been copied."""
+    columns = layout.views(rows)
+    for member, pieces in enumerate(saved):
+        end = 0
+        while pieces:
+            start, end = end, end + len(pieces[0][next(iter(columns))])
+            for name, column in columns.items():
+                column[member, start:end] = pieces[0][name].view(-1, *column.shape[2:])
+            del pieces[0]
