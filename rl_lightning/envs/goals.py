@@ -53,7 +53,7 @@ class Goals:
             values = self._one_by_one(name, *arrays)
             if name not in self.takes_batches and len(values) >= TRIED and np.ptp(values):
                 self.takes_batches[name] = _agrees(method, arrays, values)
-        else:
+        if self.takes_batches.get(name):
             values = np.asarray(method(*arrays, {}))
         return torch.tensor(values, dtype=torch.float32, device=achieved.device).view(lead)
 

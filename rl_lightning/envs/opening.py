@@ -154,8 +154,8 @@ def stack_of(env: gym.Env) -> int:
     for layer in every_layer(env):
         if isinstance(layer, wrappers.FrameStackObservation):
             return layer.stack_size
-    shape = env.observation_space.shape or ()
-    return 4 if len(shape) > 2 and shape[0] == 4 and env.observation_space.dtype == "B" else 1
+    shape, is_pool = env.observation_space.shape or (), isinstance(env.unwrapped, pools.Single)
+    return 4 if is_pool and len(shape) > 2 and shape[0] == 4 else 1  # as ALE's and EnvPool's stack
 
 
 def require_no_running_statistics(every_layer: list[Any]) -> None:
