@@ -36,7 +36,8 @@ EVERY_ALGORITHM = {
     "A2C": (A2C, "Pendulum-v1", ROLLOUT),
     "REINFORCE": (REINFORCE, "CartPole-v1", SMALL),
     "PQN": (PQN, "CartPole-v1", ROLLOUT | {"epochs": 2}),
-    "CrossQ": (CrossQ, "Pendulum-v1", REPLAY),
+    # Before a normalisation, the bias of a ReLU that is always on has only rounding for a gradient.
+    "CrossQ": (CrossQ, "Pendulum-v1", REPLAY | {"activation": "tanh"}),
 }
 
 

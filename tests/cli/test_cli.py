@@ -230,7 +230,7 @@ def test_the_articles_configs_owe_nothing_to_the_recipes(task, episodes, capsys)
 def test_the_articles_configs_owe_nothing_to_defaults_that_were_retuned(task, capsys):
     stated = yaml.safe_load((ROOT / f"experiments/configs/article_{task}.yaml").read_text())
     retuned = printed(capsys).keys() & {*formats.RETUNED, *formats.ADDED}
-    idle = {"obs_centre", "tau", "epsilon_steps", "action_mask", "env_copies"}
+    idle = {"obs_centre", "tau", "epsilon_steps", "action_mask", "env_copies", "images"}
     assert retuned - stated.keys() == idle | {"eval_every"}  # which a study sets for itself
 
 

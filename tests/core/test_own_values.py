@@ -47,6 +47,7 @@ FLOATS = [
     ("PPO", "gamma", (0.5, 0.99), {"reward": "env + acrobot_potential"}),
     ("PPO", "gae_lambda", (0, 1), {}),
     ("PPO", "entropy_weight", (0, 10), {}),
+    ("PQN", "q_lambda", (0, 1), {}),
     ("A2C", "value_weight", (0, 5), {}),
     ("A2C", "initial_std", (0.1, 2), {}),
     ("REINFORCE", "gamma", (0.5, 1), {"total_steps": None, "total_episodes": 3}),

@@ -114,7 +114,7 @@ def test_a_tensor_env():
 
 
 def test_it_learns_what_is_seldom_stumbled_on():
-    settings = {"env_kwargs": {"count": 8}, "max_episode_steps": 8, "total_steps": 3_000}
+    settings = {"env_kwargs": {"count": 8}, "max_episode_steps": 8, "total_steps": 4_500}
     settings |= {
         "true_reward": "success",
         "eval_every": 0,

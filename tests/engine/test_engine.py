@@ -147,7 +147,7 @@ def test_a_population_equals_separate_agents_fed_the_same_data(name, monkeypatch
         settings["normalize_value"] = False  # its scale follows the playing, which isn't repeated
     together = fit(make(name, seeds=3, **settings), Keep())
     for i in range(3):
-        alone = fit(make(name, seed=i, **settings), max_steps=0)
+        alone = fit(make(name, seed=i, **settings), max_steps=0).train()
         for block, start, end in blocks:
             own = map_tensors(lambda x, i=i: x[:, i : i + 1], block)
             alone.session.learner.learn(own, start, end)

@@ -24,7 +24,7 @@ class Pushed(Puck):
 
 @pytest.mark.parametrize("name", EVERY_ALGORITHM)
 def test_every_algorithm_batches_and_compiles_it(name):
-    env = Pushed if name in ("SAC", "TD3") else Puck()
+    env = Pushed if name in ("SAC", "TD3", "CrossQ") else Puck()
     settings = {"seeds": 2, "env_kwargs": None, "eval_every": 64, "reward": "env + info.miss"}
     agent = both_ways(lambda **how: on_walk(name, env, **settings | how))
     assert agent.session.plan.tensor_env and not agent.session.engine.refused
