@@ -57,12 +57,12 @@ def store(tensor: Tensor, strides: Sequence[int]) -> Tensor:
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Make `torch.compiler.is_compiling()` true: optimizers then keep their step count a tensor."""
-    before = torch.compiler.is_compiling()
-    torch.compiler._is_compiling_flag = True
+    before = torch.compiler.is_compiling
+    torch.compiler.is_compiling = lambda: True  # what lies behind it differs between versions
     try:
         yield
     finally:
-        torch.compiler._is_compiling_flag = before
+        torch.compiler.is_compiling = before
 
 
 def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
