@@ -500,7 +500,7 @@ class Algorithm(LightningModule):
     def fingerprint(self) -> Fingerprint:
         """Of the user's code and data behind the reward, the env and the algorithm, as they are."""
         fetched = {"network": self._make_network, "optimizer": self._make_optimizer}
-        fetched |= {"encoder": self._make_encoder}
+        fetched |= {} if self._make_encoder is None else {"encoder": self._make_encoder}
         settings = self.settings | {k: x for k, x in fetched.items() if k in self.settings}
         return fingerprint.of_run(self.reward, self.true_reward, self.task, type(self), settings)
 

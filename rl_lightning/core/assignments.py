@@ -22,7 +22,7 @@ ASSIGNABLE = {
     *("total_steps", "total_episodes", "eval_every", "check_finite", "reward", "gamma"),
     *("lr", "max_grad_norm", "tau", "target_sync", "error", "policy_delay", "target_entropy"),
     *("exploration_noise", "target_noise", "target_noise_clip", "entropy_weight"),
-    *("value_weight", "gae_lambda", "clip", "normalize_advantage"),
+    *("value_weight", "gae_lambda", "q_lambda", "clip", "normalize_advantage"),
 }
 """The built-in settings that are read where they are used. The others shape what gets built."""
 

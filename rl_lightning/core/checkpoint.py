@@ -16,7 +16,7 @@ import torch
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from rl_lightning import rewards
+from rl_lightning import rewards, user_code
 from rl_lightning.core import fingerprint, formats
 from rl_lightning.core.formats import FORMAT
 from rl_lightning.core.stored import NotStored, changes, from_stored, to_stored
@@ -119,8 +119,10 @@ def arguments_in(saved: dict[str, Any]) -> dict[str, Any]:
     """None of them can name code to run."""
     arguments = {name: from_stored(value) for name, value in saved["arguments"].items()}
     for name in (name for name in REWARDS + FUNCTIONS if isinstance(arguments.get(name), str)):
-        text = arguments[name]
-        arguments[name] = str(rewards.parse(text, False)) if name in REWARDS else NotStored(text)
+        if name in REWARDS:
+            arguments[name] = str(rewards.parse(arguments[name], False))
+        elif user_code.is_reference(arguments[name]):  # or else a subclass's own word
+            arguments[name] = NotStored(arguments[name])
     return arguments
 
 

@@ -33,7 +33,8 @@ class ConstructorCall:
     def suit(self, agent: Any, base: type, bound: inspect.BoundArguments) -> None:
         """Before the first built-in constructor, which is handed all that users have chosen."""
         chosen, stored = _by_name(bound), self.stored_defaults
-        usual = suiting.defaults(agent, base, stored | chosen)
+        said = {k: x for k, x in chosen.items() if not (k == "images" and x == "auto")}
+        usual = suiting.defaults(agent, base, stored | said)
         self.suited = {k: stored.get(k, x) for k, x in usual.items() if k not in chosen}
         self.defaults |= plain(self.suited)
 

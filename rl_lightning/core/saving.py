@@ -73,7 +73,8 @@ def prepare_to_resume(saved: dict[str, Any], agent: Any) -> None:
     if kept := kept_defaults(saved["defaults"], agent.defaults):
         log.warning(f"This run began with other defaults, and keeps its own {', '.join(kept)}.")
         usual = {name: x for name, x in agent.defaults.items() if name not in agent.suited}
-        _construct_again(agent, usual | kept)
+        then = {name: x for name, x in saved["defaults"].items() if name in agent.suited}
+        _construct_again(agent, usual | then | kept)
     code = None if agent.accept_edits else agent.original_code
     checkpoint.require_same_run(saved, header(agent), code)
     agent.task.info_keys.update(saved["task"]["info_keys"])

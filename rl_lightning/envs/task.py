@@ -99,10 +99,8 @@ class Task:
         cls, made: gym.Env, name: str, env: Any, kwargs: dict[str, Any], time_limit: int | None
     ) -> "Task":
         inner, own_limit = made.unwrapped, opening.time_limit_of(made)
-        pool, every_layer = (
-            inner.pool if isinstance(inner, Single) else None,
-            opening.every_layer(made),
-        )
+        pool = inner.pool if isinstance(inner, Single) else None
+        every_layer = opening.every_layer(made)
         spaces.describe(made.observation_space)
         opening.require_no_running_statistics(every_layer)
         if (size := gym.spaces.flatdim(made.observation_space)) > MAX_OBSERVATION_SIZE:

@@ -152,7 +152,7 @@ class Conditions:
             **{
                 k: user_code.absolute(settings[k])
                 for k in FUNCTIONS
-                if isinstance(settings.get(k), str)
+                if user_code.is_reference(str(settings.get(k)))
             },
             "env": user_code.absolute(str(env)) if is_file else agent.task.name,
             "reward": anchor(given) if isinstance(given, str) else str(reward),

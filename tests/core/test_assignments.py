@@ -12,6 +12,7 @@ from rl_lightning.types import UsageError
 
 SHORT = {"total_steps": 160, "tensor_env": True}
 ASSIGNED = {
+    "PQN": {"q_lambda": 0.1},
     "DQN": {"lr": 0.02, "max_grad_norm": 1e-9, "tau": 0.1, "target_sync": 16, "error": "huber"},
     "SAC": {"lr": 0.02, "tau": 0.9, "target_entropy": 5.0},
     "TD3": {

@@ -199,3 +199,30 @@ def test_a_critic_sends_no_gradient_to_the_pixels():
     obs, action = torch.rand(2, 360, requires_grad=True), torch.rand(2, 1, requires_grad=True)
     agent.q(obs, action).sum().backward()
     assert isinstance(agent, SAC) and not obs.grad.any() and action.grad.all()
+
+
+def test_a_subclass_may_have_an_encoder_of_its_own():
+    class Mine(DQN):
+        def __init__(self, env, encoder="wide", **kwargs):
+            super().__init__(env, **kwargs)
+            self.width = len(encoder)
+
+        def build_networks(self):
+            super().build_networks()
+            self.encoder = nn.Linear(4, self.width)
+
+    agent = fit(Mine("CartPole-v1", "narrow", total_steps=32, eval_every=0))
+    agent.trainer.save_checkpoint("it.ckpt")
+    assert Mine.load_from_checkpoint("it.ckpt").encoder.out_features == 6
+
+
+def test_a_run_that_began_before_images_were_found_goes_on_without_their_defaults():
+    def build(**settings):
+        return showing(pixels(64, 64), hidden_sizes=[4], buffer_size=99, eval_every=0, **settings)
+
+    fit(build(images=False, activation="relu", total_steps=32)).trainer.save_checkpoint("old.ckpt")
+    contents = torch.load("old.ckpt")
+    contents["rl_lightning"]["defaults"] |= {"images": False, "activation": "relu"}  # format 1's
+    torch.save(contents, "old.ckpt")
+    agent = fit(build(total_steps=64), resume="old.ckpt")
+    assert (agent.pictures, agent.lr, agent.env_steps) == ((), 1e-3, 64)
