@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 BITS, REACH = (f"{ROOT}/examples/goals.py:{name}" for name in ("bits", "reach"))
 DIVE = f"{ROOT}/examples/deep_sea.py:dive"
 SUCCESS = {"true_reward": "success"}
+DIVING = SUCCESS | {"hold_steps": 1, "epsilon_end": 0.15, "updates_per_block": 16}
 
 
 def without_velocities():
@@ -42,8 +43,8 @@ WORK = {
     "DQN, 15 bits, plain": (DQN, BITS, 12_000, SUCCESS),
     "SAC, reach, hindsight": (SAC, REACH, 10_000, SUCCESS | {"hindsight": True}),
     "SAC, reach, plain": (SAC, REACH, 10_000, SUCCESS),
-    "RND, Deep Sea": (rnd, DIVE, 15_000, SUCCESS),
-    "DQN, Deep Sea": (DQN, DIVE, 15_000, SUCCESS),
+    "RND, Deep Sea": (rnd, DIVE, 8_000, DIVING),
+    "DQN, Deep Sea": (DQN, DIVE, 8_000, DIVING),
     "PQN, Breakout": (PQN, "MinAtar/Breakout-v1", 2_000_000, {}),
     "PPO, Breakout": (PPO, "MinAtar/Breakout-v1", 2_000_000, {}),
     "CrossQ, Hopper": (CrossQ, "Hopper-v5", 100_000, {}),
@@ -78,7 +79,7 @@ class Clock(Callback):
 
 
 def speed():
-    """The same network, batches and updates a step. Each library has its own preprocessing."""
+    """The same convolutions, batches and updates a step. Each library has its own preprocessing."""
     import ale_py
     import stable_baselines3 as sb3
     from stable_baselines3.common.env_util import make_atari_env

@@ -30,5 +30,5 @@ class DeepSea(gym.Env):
         return obs, reward, self.row == self.depth, False, {"is_success": found}
 
 
-def dive(depth=16):
+def dive(depth=12):
     return gym.wrappers.TimeLimit(DeepSea(depth), depth)

@@ -51,7 +51,8 @@ def test_the_tutorial_solves_16_seeds_in_under_30_lines(monkeypatch, capsys):
 @pytest.mark.slow
 def test_curiosity_finds_what_dqn_does_not():
     Path("rnd.py").write_text(next(code for code in EXAMPLES.values() if "class RND" in code))
-    settings = {"true_reward": "success", "total_steps": 5_000, "env_kwargs": {"depth": 12}}
+    settings = {"true_reward": "success", "total_steps": 8_000, "eval_every": 1_000}
+    settings |= {"hold_steps": 1, "epsilon_end": 0.15, "updates_per_block": 16}
     agents = (
         find(x)(f"{ROOT}/examples/deep_sea.py:dive", **settings) for x in ("rnd.py:RND", "dqn")
     )
