@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import flatdim
 from torch import Tensor
 
-from rl_lightning.data import pieces
+from rl_lightning.data import rings
 from rl_lightning.envs import images
 from rl_lightning.envs.layout import Column, Layout
 from rl_lightning.envs.task import Task
@@ -87,10 +87,8 @@ class Frames:
         age = (turn + 1) // 2 - (since + 1) // 2 + origin[..., 1] * (since < 0)
         origins = torch.stack([head.gather(0, since.clamp(min=0)), age.clamp(max=stack)], -1)
 
-        places = torch.arange(added, added + len(obs) * self.num_envs, device=device) % self.length
         new = self.layout.pack(frame=next_obs[..., -1, :], obs=origins[::2], next_obs=origins[1::2])
-        for ring, own in zip(self.rows, new):
-            ring[:, places] = own.transpose(0, 1).flatten(1, 2)
+        rings.write(self.rows, added, new)
         self.latest = next_obs[-1].clone(), origins[-1]
 
     def _keep(self, heads: Tensor, added: int, steps: int) -> Tensor:
@@ -118,11 +116,11 @@ class Frames:
         return frames.flatten(-2)
 
     def state_dict(self, added: int) -> dict[str, Any]:
-        steps = pieces.split(self.layout, self.rows, added)
+        steps = rings.split(self.layout, self.rows, added)
         return {"steps": steps, "heads": self.heads, "needed_until": self.needed_until}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pieces.join(self.layout, self.rows, state["steps"])
+        rings.join(self.layout, self.rows, state["steps"])
         self.heads = state["heads"].to(self.heads.device, copy=True)
         self.needed_until = state["needed_until"].to(self.heads.device, copy=True)
 

@@ -31,12 +31,8 @@ class Hindsight:
         self, task: Task, actions: Actions, pay: Pay, seeds: int, device: torch.device
     ) -> None:
         require_repayable(task, actions, pay.reward)
-        self.goals, self.space, self.actions, self.pay = (
-            Goals(task),
-            task.observation_space,
-            actions,
-            pay,
-        )
+        self.goals, self.space = Goals(task), task.observation_space
+        self.actions, self.pay = actions, pay
         self.arrivals = torch.zeros(2, seeds, 1, device=device)  # all, and those that terminated
         self.checked = self.mispaid = 0
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_lightning.data import pieces
+from rl_lightning.data import rings
 from rl_lightning.data.frames import SIDES, Frames, Part
 from rl_lightning.data.hindsight import Hindsight
 from rl_lightning.envs.layout import Column, Layout, Rows
@@ -49,12 +49,9 @@ class Replay:
 
     def add(self, rows: Rows, paid: Tensor, gamma: float | Tensor) -> Tensor:
         """Store `[T, S, E]`, and return the places `[T * E]` that the new steps took."""
-        count = len(paid) * self.num_envs
         more = {"discount": gamma * torch.ones_like(paid), "last": self.played.ended(rows)}
         packed = self.layout.pack(**self.played.views(rows), paid=paid, **more)
-        places = (self.added + torch.arange(count, device=self.device)) % self.capacity
-        for ring, new in zip(self.rows, packed):
-            ring[:, places] = new.transpose(0, 1).flatten(1, 2)
+        places = rings.write(self.rows, self.added, packed)
         if self.frames:
             sizes = [frames.part.size for frames in self.frames]
             sides = (self.played.view(rows, side).split(sizes, -1) for side in SIDES)
@@ -62,7 +59,7 @@ class Replay:
                 frames.add(obs, next_obs, int(self.added))
         if self.hindsight:
             self.hindsight.watch(self.played.transitions(rows))
-        self.added += count
+        self.added += len(places)
         return places
 
     def _take(self, name: str, places: Tensor) -> Tensor:
@@ -140,12 +137,12 @@ class Replay:
 
     def state_dict(self) -> dict[str, Any]:
         added = int(self.added)
-        state = {"steps": pieces.split(self.layout, self.rows, added), "added": self.added}
+        state = {"steps": rings.split(self.layout, self.rows, added), "added": self.added}
         state |= {"frames": [own.state_dict(added) for own in self.frames]} if self.frames else {}
         return state | ({"arrivals": self.hindsight.arrivals} if self.hindsight else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pieces.join(self.layout, self.rows, state["steps"])
+        rings.join(self.layout, self.rows, state["steps"])
         self.added.copy_(state["added"])
         for i, frames in enumerate(self.frames):
             frames.load_state_dict(state["frames"][i])

@@ -118,7 +118,7 @@ def free_the_rig():
 )
 def test_habits_are_found(env, habits):
     before = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
-    assert Task.of(env).habits[:4] == habits
+    assert Task.of(env).habits == (*habits, 1)  # none stacks frames
     after = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     assert before == after and not Rig.busy
 

@@ -1,4 +1,4 @@
-"""Saving and loading rings of steps `[S, N]` without holding a second copy of them."""
+"""Rings of steps `[S, N]`: writing to them, and saving and loading them without a second copy."""
 
 import torch
 from torch import Tensor
@@ -9,6 +9,15 @@ PIECE_BYTES = 2**26
 
 Pieces = list[list[dict[str, Tensor]]]
 """For each seed, runs of its steps, with the columns by name."""
+
+
+def write(rows: Rows, added: Tensor | int, new: Rows) -> Tensor:
+    """Put steps `[T, S, E]` after the `added` earlier ones. Gives their places `[T * E]`."""
+    steps, _, envs = new[0].shape[:3]
+    places = (added + torch.arange(steps * envs, device=rows[0].device)) % rows[0].shape[1]
+    for ring, own in zip(rows, new):
+        ring[:, places] = own.transpose(0, 1).flatten(1, 2)
+    return places
 
 
 def split(layout: Layout, rows: Rows, filled: int) -> Pieces:
